@@ -1,0 +1,114 @@
+"""Programs from conda-forge, fetched on first use into the user's cache folder.
+
+A package's folder appears whole or not at all, so an interrupted download is simply done again, and processes that
+ask at the same time wait for one another.
+"""
+
+import asyncio
+import fcntl
+import os
+import re
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from kubesandbox.errors import SandboxError
+
+DEFAULT_KUBERNETES = "1.34.3"
+
+_PACKAGE_OF = {
+    "etcd": "etcd",
+    "etcdctl": "etcd",
+    "kube-apiserver": "kubernetes-server",
+    "kube-controller-manager": "kubernetes-server",
+    "kube-scheduler": "kubernetes-server",
+    "kubectl": "kubernetes-client",
+    "opa": "opa",
+    "prometheus": "prometheus",
+    "promtool": "prometheus",
+}
+_PINNED = {"etcd": "3.4.16", "opa": "1.17.0", "prometheus": "2.34.0"}
+
+
+def kubernetes_version() -> str:
+    """The version that `TAINT_SANDBOX_KUBERNETES` asks for, such as `1.34.3`."""
+    version = os.environ.get("TAINT_SANDBOX_KUBERNETES", "").strip().removeprefix("v") or DEFAULT_KUBERNETES
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise SandboxError(f"TAINT_SANDBOX_KUBERNETES is {version!r}: give a full version such as {DEFAULT_KUBERNETES}")
+    return version
+
+
+def cache_folder() -> Path:
+    """The folder that holds everything the sandbox keeps between runs."""
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kube-taint-manager"
+
+
+def program(name: str) -> Path:
+    """The path of a program, fetched first if need be. A copy in `KUBEBUILDER_ASSETS` wins."""
+    package = _PACKAGE_OF[name]
+    if (assets := os.environ.get("KUBEBUILDER_ASSETS")) and (own := Path(assets, name)).is_file():
+        return own.absolute()
+    version = _PINNED.get(package) or kubernetes_version()
+    prefix = cache_folder() / "programs" / f"{package}-{version}"
+    if not prefix.exists():
+        try:
+            _install_once(package, version, prefix)
+        except OSError as error:
+            raise SandboxError(
+                f"cannot keep {package} in {prefix.parent}: {error.strerror}; point XDG_CACHE_HOME at a writable folder"
+            ) from error
+    return prefix / "bin" / name
+
+
+def _install_once(package: str, version: str, prefix: Path) -> None:
+    prefix.parent.mkdir(parents=True, exist_ok=True)
+    with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if prefix.exists():
+            return
+        for abandoned in prefix.parent.glob(f"{prefix.name}.partial-*"):
+            shutil.rmtree(abandoned)
+        print(f"Fetching {package} {version} from conda-forge (first use only)", file=sys.stderr, flush=True)
+        with tempfile.TemporaryDirectory(
+            prefix=f"{prefix.name}.partial-", dir=prefix.parent, ignore_cleanup_errors=True
+        ) as scratch:
+            # On a thread of its own, because the caller may be inside an event loop already.
+            with ThreadPoolExecutor(1) as thread:
+                thread.submit(asyncio.run, _install(package, version, Path(scratch), prefix)).result()
+            Path(scratch, "prefix").rename(prefix)
+
+
+async def _install(package: str, version: str, scratch: Path, final_prefix: Path) -> None:
+    import rattler  # Only a first use pays for loading it.
+    from rattler import exceptions
+
+    on_terminal = sys.stderr.isatty()
+    try:
+        records = await rattler.solve(
+            ["conda-forge"],
+            [f"{package}=={version}"],
+            gateway=rattler.Gateway(cache_dir=scratch / "index", show_progress=on_terminal),
+            virtual_packages=rattler.VirtualPackage.detect(),
+        )
+        # The server package depends on the kubelet's, 40 MB that the sandbox never runs.
+        needed = [record for record in records if record.name.normalized != "kubernetes-node"]
+        await rattler.install(
+            needed,
+            scratch / "prefix",
+            cache_dir=scratch / "packages",
+            alternative_target_prefix=final_prefix,
+            show_progress=on_terminal,
+        )
+    except exceptions.SolverError as error:
+        raise SandboxError(
+            f"conda-forge has no {package} {version} for this machine: choose another version with "
+            "TAINT_SANDBOX_KUBERNETES, or put the programs in a folder named by KUBEBUILDER_ASSETS"
+        ) from error
+    except (exceptions.GatewayError, exceptions.FetchRepoDataError, exceptions.InstallerError) as error:
+        cause = str(error).partition("\n")[0]
+        raise SandboxError(
+            f"could not fetch {package} {version} from conda-forge ({cause}): check the network and try again, "
+            "or put the programs in a folder named by KUBEBUILDER_ASSETS"
+        ) from error
