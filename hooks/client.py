@@ -1,0 +1,157 @@
+"""Ask a hook over HTTP.
+
+One call is one try: it ends within the timeout, reads a bounded reply, and gives an Answer or a HookError. It goes
+to the URL and nowhere else, since redirects, proxies and netrc belong to httpx's client and we use only its
+transport. (The client would also log each URL, query included.)
+"""
+
+import asyncio
+import base64
+import errno
+import ipaddress
+import logging
+import socket
+import ssl
+from collections.abc import Iterator
+
+import httpx
+
+from hooks.credentials import Credentials, bearer, client_context
+from hooks.errors import HookError
+from hooks.models import Answer, Review
+from hooks.wire import MAX_ANSWER_BYTES, Format, Reply, encode_review, read_answer
+
+__all__ = ["CONCURRENCY", "Credentials", "HttpHook"]
+
+# The most calls that a caller should have under way for one hook. Each takes a connection.
+CONCURRENCY = 32
+
+_HEADERS = {
+    "Content-Type": "application/json",
+    "Accept": "application/json",
+    "Accept-Encoding": "identity",
+    "User-Agent": "taint-manager",
+}
+
+# At debug level httpcore logs what a hook sends back, which may echo our token.
+logging.getLogger("httpcore").setLevel(logging.INFO)
+
+
+class HttpHook:
+    def __init__(self, url: str, *, format: Format, timeout: float, credentials: Credentials | None = None) -> None:
+        credentials = credentials or Credentials()
+        self._url = _parse_url(url)
+        self._format: Format = format
+        self._timeout = timeout
+        self._headers = httpx.Headers(_HEADERS | _authorization(self._url, credentials.token))
+        self._tls = _tls_context(self._url, credentials)
+        # A transport for each connection: httpcore's pool polls all of its sockets at every request's start and end.
+        self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._closed = False
+
+    async def review(self, review: Review) -> Answer:
+        return read_answer(await self.send(review), self._format)
+
+    async def send(self, review: Review) -> Reply:
+        """The exchange alone, with the reply not yet judged."""
+        request = httpx.Request("POST", self._url, headers=self._headers, content=encode_review(review, self._format))
+        try:
+            async with asyncio.timeout(self._timeout):
+                if self._idle:
+                    try:
+                        return await self._exchange(self._idle.pop(), request)
+                    except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError):
+                        pass  # The server may have closed the idle connection just as we took it up again.
+                return await self._exchange(httpx.AsyncHTTPTransport(verify=self._tls), request)
+        except TimeoutError:
+            raise HookError(f"the hook did not answer within {self._timeout:g}s") from None
+        except Exception as error:  # httpx lets errors of ssl, anyio and idna through as they are.
+            raise HookError(_describe(error)) from None
+
+    async def aclose(self) -> None:
+        """Calls that are under way finish, and then close their own connections."""
+        self._closed = True
+        while self._idle:
+            await self._idle.pop().aclose()
+
+    async def _exchange(self, transport: httpx.AsyncHTTPTransport, request: httpx.Request) -> Reply:
+        reusable = False
+        try:
+            response = await transport.handle_async_request(request)
+            body = bytearray()
+            if response.status_code == 200:
+                async for chunk in response.aiter_raw():
+                    body += chunk
+                    if len(body) > MAX_ANSWER_BYTES:
+                        break
+            reusable = response.is_closed and not self._closed
+            await response.aclose()
+            return Reply(response.status_code, response.headers.get("Content-Encoding", ""), bytes(body))
+        finally:
+            if reusable:
+                self._idle.append(transport)
+            else:
+                await transport.aclose()
+
+
+def _parse_url(text: str) -> httpx.URL:
+    try:
+        url = httpx.URL(text.strip())
+        host = url.host
+    except (httpx.InvalidURL, ValueError):
+        raise HookError("the hook's URL is malformed: write it like https://host:8443/review") from None
+    if url.scheme not in ("http", "https"):
+        raise HookError("the hook's URL must begin with http:// or https://")
+    if not host or "%20" in host or (url.port is not None and not 0 < url.port < 65536):
+        raise HookError("the hook's URL has no usable host and port: write it like https://host:8443/review")
+    return url
+
+
+def _authorization(url: httpx.URL, token: str | None) -> dict[str, str]:
+    if token is None and not url.userinfo:
+        return {}
+    if url.scheme == "http" and not _is_loopback(url.host):
+        raise HookError("a token or password is never sent over plain http, except to loopback: use an https URL")
+    if token is None:
+        return {"Authorization": "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()}
+    if url.userinfo:
+        raise HookError("the hook has both a token and a user name in its URL: keep one")
+    return {"Authorization": bearer(token)}
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _tls_context(url: httpx.URL, credentials: Credentials) -> ssl.SSLContext:
+    if url.scheme == "https":
+        return client_context(credentials)
+    if credentials.ca or credentials.cert or credentials.key:
+        raise HookError("the hook has a CA or certificate, but a plain http URL: use https, or leave them out")
+    # Never used, but without one httpx would load a CA bundle for each connection.
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+
+
+def _describe(error: Exception) -> str:
+    """Our own words for a failed exchange: the libraries' can quote the reply, or a port that changes."""
+    for cause in _causes(error):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return f"the hook's certificate is not trusted: {cause.verify_message}"
+        if isinstance(cause, ssl.SSLError) and getattr(cause, "reason", None):
+            return f"TLS with the hook failed: {cause.reason.lower().replace('_', ' ')}"
+        if isinstance(cause, socket.gaierror):
+            return "the hook's host name does not resolve"
+        if isinstance(cause, OSError) and cause.errno == errno.ECONNREFUSED:
+            return "the hook refused the connection"
+    if isinstance(error, httpx.ConnectError):
+        return "the hook cannot be reached"
+    return "the hook closed the connection without a complete HTTP answer"
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__

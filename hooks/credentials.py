@@ -1,0 +1,90 @@
+"""A hook's credentials, made ready for use. They never reach a disk, a repr or an error's text."""
+
+import functools
+import os
+import re
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from hooks.errors import HookError
+
+
+@dataclass(frozen=True)
+class Credentials:
+    """`ca`, `cert` and `key` are PEM. A `ca` replaces the system's authorities."""
+
+    ca: bytes | None = field(default=None, repr=False)
+    token: str | None = field(default=None, repr=False)
+    cert: bytes | None = field(default=None, repr=False)
+    key: bytes | None = field(default=None, repr=False)
+
+
+def bearer(token: str) -> str:
+    """The Authorization header for a token as it stands in a file."""
+    token = token.removeprefix("\ufeff").strip()
+    if not token:
+        raise HookError("the token is empty: fill it in, or leave it out")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise HookError("the token has spaces, line breaks or non-ASCII characters: give the token alone, as UTF-8")
+    return f"Bearer {token}"
+
+
+def client_context(credentials: Credentials) -> ssl.SSLContext:
+    if credentials.ca is None and credentials.cert is None and credentials.key is None:
+        return _system_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if credentials.ca is None:
+        context.load_default_certs()
+    _load(context, credentials)
+    return context
+
+
+def server_context(credentials: Credentials) -> ssl.SSLContext:
+    """With a `ca`, clients must show a certificate that it signed."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    if credentials.ca is not None:
+        context.verify_mode = ssl.CERT_REQUIRED
+    _load(context, credentials)
+    return context
+
+
+@functools.cache
+def _system_context() -> ssl.SSLContext:
+    return ssl.create_default_context()
+
+
+def _load(context: ssl.SSLContext, credentials: Credentials) -> None:
+    if credentials.ca is not None:
+        try:
+            # Bundles carry comments in any language, and `cadata` takes only ASCII.
+            context.load_verify_locations(cadata=credentials.ca.decode("ascii", errors="ignore"))
+        except (ssl.SSLError, ValueError):
+            raise HookError("the CA is unusable: give one or more PEM certificates") from None
+    if credentials.cert is None and credentials.key is None:
+        return
+    if credentials.cert is None or credentials.key is None:
+        raise HookError("a certificate and its key go together: give both, or neither")
+    try:
+        with _as_path(credentials.cert) as cert, _as_path(credentials.key) as key:
+            context.load_cert_chain(cert, key, password=_refuse_passphrase)
+    except OSError:
+        raise HookError("the certificate or its key is unusable: both must be PEM, and belong together") from None
+
+
+def _refuse_passphrase() -> str:
+    # Left to itself, OpenSSL would wait for someone to type it.
+    raise HookError("the key is encrypted: give one without a passphrase")
+
+
+@contextmanager
+def _as_path(content: bytes) -> Iterator[str]:
+    """`ssl` reads keys only from paths. A pipe keeps them off the disk, and works on a read-only file system."""
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb", buffering=0) as pipe:
+            os.set_blocking(writing, False)
+            if (pipe.write(content) or 0) < len(content):
+                raise HookError("the certificate or its key is too large: give only the key and its own chain")
+        yield f"/dev/fd/{reading}"

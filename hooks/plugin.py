@@ -1,0 +1,143 @@
+"""Ask a Python function in this process.
+
+The function never runs on the caller's loop, and whatever it does, a call ends within the timeout with an Answer or
+a HookError. Async functions share one background loop, so they may keep clients and locks between calls. Another
+loop stands in only while that one is blocked.
+"""
+
+import asyncio
+import importlib
+import inspect
+import logging
+import sys
+import traceback
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from dataclasses import dataclass
+from pathlib import Path
+
+from hooks.errors import HookError
+from hooks.models import Answer, Review
+from hooks.workers import BackgroundLoop, DaemonThreads
+
+# The most calls that a caller should have under way for one plugin.
+CONCURRENCY = 16
+
+# A thread cannot be killed. Without this, retries for one pod that hangs the function would use up every thread.
+MAX_HUNG_CALLS_PER_POD = 4
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _Raised:
+    """An exception as a value: futures give SystemExit, CancelledError and StopIteration meanings of their own."""
+
+    error: BaseException
+
+
+class PluginHook:
+    def __init__(self, target: str, *, timeout: float) -> None:
+        self._function = _load(target)
+        self._timeout = timeout
+        self._threads = DaemonThreads()
+        self._loops: list[BackgroundLoop] = []
+        self._hung: list[tuple[str, Future[object]]] = []
+        self._logged: set[tuple[type[BaseException], str, int | None]] = set()
+
+    async def review(self, review: Review) -> Answer:
+        try:
+            async with asyncio.timeout(self._timeout):
+                outcome = await self._call(review)
+                if inspect.isawaitable(outcome):
+                    outcome = await self._await(outcome)
+        except TimeoutError:
+            for loop in self._loops:
+                loop.probe()
+            raise self._too_slow() from None
+        if isinstance(outcome, _Raised):
+            self._log_once(outcome.error)
+            # The message may hold anything, so only the log has it.
+            raise HookError(f"the plugin raised {type(outcome.error).__name__}")
+        if not isinstance(outcome, Answer):
+            raise HookError(f"the plugin returned {type(outcome).__name__}: return hooks.approve() or hooks.veto()")
+        return outcome
+
+    async def aclose(self) -> None:
+        while self._loops:
+            self._loops.pop().stop()
+
+    async def _call(self, review: Review) -> object:
+        self._hung = [(uid, call) for uid, call in self._hung if not call.done()]
+        if sum(uid == review.pod.uid for uid, _ in self._hung) >= MAX_HUNG_CALLS_PER_POD:
+            raise self._too_slow()
+        call = self._threads.submit(_catching, self._function, review)
+        try:
+            return await asyncio.wrap_future(call)
+        finally:
+            if not call.done():
+                self._hung.append((review.pod.uid, call))
+
+    async def _await(self, awaitable: Awaitable[object]) -> object:
+        loop = next((loop for loop in self._loops if not loop.is_blocked), None)
+        if loop is None:
+            loop = BackgroundLoop(self._threads)
+            self._loops.append(loop)
+        return await asyncio.wrap_future(loop.submit(_catching_async(awaitable)))
+
+    def _too_slow(self) -> HookError:
+        return HookError(f"the plugin did not answer within {self._timeout:g}s")
+
+    def _log_once(self, error: BaseException) -> None:
+        """One traceback for each place that raises, however many pods and retries run into it."""
+        frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
+        place = (type(error), frame.f_code.co_filename, line)
+        if place not in self._logged:
+            self._logged.add(place)
+            log.error("The hook plugin raised an exception", exc_info=error)
+
+
+def _catching(function: Callable[[Review], object], review: Review) -> object:
+    try:
+        return function(review)
+    except BaseException as error:
+        return _Raised(error)
+
+
+async def _catching_async(awaitable: Awaitable[object]) -> object:
+    try:
+        return await awaitable
+    except BaseException as error:
+        return _Raised(error)
+
+
+def _load(target: str) -> Callable[[Review], object]:
+    module_name, _, function_name = target.strip().partition(":")
+    module_name = module_name.removeprefix("./").removesuffix(".py")
+    if "/" in module_name:
+        raise HookError(f"the plugin {target!r} is a path: put its folder on PYTHONPATH and write module:function")
+    if not module_name or not function_name:
+        raise HookError(f"the plugin {target!r} must be written module:function, such as my_hook:review")
+    # An installed executable, unlike `python -m`, does not look in the current directory.
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.insert(0, here)
+    try:
+        module = importlib.import_module(module_name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
+            raise HookError(
+                f"the plugin's module {module_name!r} was not found: start in its folder, or put that on PYTHONPATH"
+            ) from None
+        raise HookError(
+            f"the plugin's module fails on import; `python -c 'import {module_name}'` shows where: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+    function: Callable[[Review], object] | None = getattr(module, function_name, None)
+    if not callable(function):
+        where = getattr(module, "__file__", None) or module_name
+        raise HookError(f"the plugin has no function {function_name!r}: define it in {where}, or correct the name")
+    try:
+        inspect.signature(function).bind(None)
+    except (TypeError, ValueError):
+        raise HookError(f"the plugin's function {function_name!r} must take one argument, the review") from None
+    return function

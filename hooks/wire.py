@@ -1,0 +1,94 @@
+"""Reviews to bytes, and replies to answers, with no I/O. Only a 200 that says "approve" unambiguously approves."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from hooks.errors import HookError
+from hooks.models import Answer, Review
+
+Format = Literal["review", "opa"]
+
+MAX_ANSWER_BYTES = 64 * 1024
+
+
+@dataclass(frozen=True, repr=False)
+class Reply:
+    """What a service sent back. Reading stops as soon as the body is known to be too long."""
+
+    status: int
+    content_encoding: str
+    body: bytes
+
+
+def encode_review(review: Review, format: Format) -> bytes:
+    body = review.model_dump_json().encode()
+    return b'{"input":%b}' % body if format == "opa" else body
+
+
+def read_answer(reply: Reply, format: Format) -> Answer:
+    return Answer.model_validate(read_fields(reply, format))
+
+
+def read_fields(reply: Reply, format: Format) -> dict[str, Any]:
+    """The answer's JSON object, which has a valid decision, or a HookError that says what is wrong."""
+    if 300 <= reply.status < 400:
+        raise HookError(f"the hook answered with a redirect (status {reply.status}), which is never followed")
+    if reply.status != 200:
+        raise HookError(f"the hook answered with status {reply.status}, not 200")
+    fields = _json_object(_plain_body(reply))
+    if format == "opa":
+        if "result" not in fields:
+            raise HookError("OPA gave no result: the rule is undefined for this review, or the URL does not name it")
+        fields = fields["result"]
+        if not isinstance(fields, dict):
+            raise HookError('OPA\'s result is not an object such as {"decision": "approve"}')
+    if "decision" not in fields:
+        hint = ', but a "result": use the OPA format' if format == "review" and "result" in fields else ""
+        raise HookError(f'the hook\'s answer has no "decision"{hint}')
+    if fields["decision"] not in ("approve", "veto"):
+        raise HookError('the hook\'s "decision" must be exactly "approve" or "veto"')
+    return fields
+
+
+def _plain_body(reply: Reply) -> bytes:
+    body = reply.body
+    # We ask for no compression, but some proxies compress regardless.
+    if len(body) <= MAX_ANSWER_BYTES and reply.content_encoding.lower() in ("gzip", "deflate"):
+        try:
+            body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_ANSWER_BYTES + 1)
+        except zlib.error:
+            raise HookError("the hook's answer cannot be decompressed") from None
+    if len(body) > MAX_ANSWER_BYTES:
+        raise HookError("the hook's answer is larger than 64 KiB")
+    return body
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    if not body.strip():
+        raise HookError("the hook's answer is empty")
+    try:
+        # Python refuses an integer of thousands of digits, but not a float.
+        document = json.loads(
+            body.decode("utf-8-sig", errors="replace"), object_pairs_hook=_cautious_dict, parse_int=float, strict=False
+        )
+    except (ValueError, RecursionError):
+        raise HookError("the hook's answer is not JSON") from None
+    if not isinstance(document, dict):
+        raise HookError('the hook\'s answer is not an object such as {"decision": "approve"}')
+    return document
+
+
+def _cautious_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON lets a key repeat. Where repeats of a deciding key disagree, a veto stands and nothing else does."""
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in ("decision", "result") and key in fields and fields[key] != value:
+            value = next(filter(_is_veto, (fields[key], value)), None)
+        fields[key] = value
+    return fields
+
+
+def _is_veto(value: object) -> bool:
+    return (value.get("decision") if isinstance(value, dict) else value) == "veto"

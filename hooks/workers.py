@@ -1,0 +1,96 @@
+"""Threads and event loops for code that may never return. They are bounded in number, and never delay exit."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, ParamSpec, TypeVar
+
+from hooks.errors import HookError
+
+MAX_THREADS = 128
+
+# A loop that takes longer than this to notice a timeout is taken to be inside a blocking call.
+_BLOCKED_SECONDS = 0.25
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class DaemonThreads(ThreadPoolExecutor):
+    """A thread for each call. Python would wait at exit for those of the base class, which asyncio insists on."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._room = threading.Semaphore(MAX_THREADS)
+
+    def submit(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
+        if not self._room.acquire(blocking=False):
+            raise HookError(f"the plugin has {MAX_THREADS} calls that have not returned: give its I/O a timeout")
+        future: Future[_T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def run() -> None:
+            try:
+                future.set_result(function(*args, **kwargs))
+            except BaseException as error:
+                future.set_exception(error)
+            finally:
+                self._room.release()
+
+        try:
+            threading.Thread(target=run, name="hook-plugin", daemon=True).start()
+        except RuntimeError:
+            self._room.release()
+            raise HookError("the plugin cannot be run: the system allows no more threads") from None
+        return future
+
+
+class BackgroundLoop:
+    """An event loop on one of `threads`, which also serve its `asyncio.to_thread`."""
+
+    def __init__(self, threads: DaemonThreads) -> None:
+        self._loop = asyncio.new_event_loop()
+        self._loop.set_default_executor(threads)
+        self._probed_at: float | None = None
+        self._stopped = False
+        try:
+            threads.submit(self._run)
+        except HookError:
+            self._loop.close()
+            raise
+
+    @property
+    def is_blocked(self) -> bool:
+        probed_at = self._probed_at
+        return probed_at is not None and time.monotonic() - probed_at > _BLOCKED_SECONDS
+
+    def submit(self, coroutine: Coroutine[Any, Any, _T]) -> Future[_T]:
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+
+    def probe(self) -> None:
+        """Start finding out whether the loop still turns."""
+        if self._probed_at is None:
+            self._probed_at = time.monotonic()
+            self._loop.call_soon_threadsafe(self._answer_probe)
+
+    def stop(self) -> None:
+        self._loop.call_soon_threadsafe(self._stop)
+
+    def _answer_probe(self) -> None:
+        self._probed_at = None
+
+    def _stop(self) -> None:
+        self._stopped = True
+        for task in asyncio.all_tasks(self._loop):
+            task.cancel()
+        self._loop.call_soon(self._loop.stop)
+
+    def _run(self) -> None:
+        while not self._stopped:
+            # asyncio lets these two out of any task, and they would end the loop for every later call.
+            with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+        self._loop.close()
