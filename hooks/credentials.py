@@ -7,8 +7,11 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from hooks.errors import HookError
+
+_MAX_FILE_BYTES = 1024 * 1024
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,36 @@ class Credentials:
     token: str | None = field(default=None, repr=False)
     cert: bytes | None = field(default=None, repr=False)
     key: bytes | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class CredentialFiles:
+    ca: Path | None = None
+    token: Path | None = None
+    cert: Path | None = None
+    key: Path | None = None
+
+    def read(self) -> Credentials:
+        token = _read(self.token)
+        return Credentials(
+            ca=_read(self.ca),
+            token=None if token is None else token.decode(errors="replace"),
+            cert=_read(self.cert),
+            key=_read(self.key),
+        )
+
+
+def _read(path: Path | None) -> bytes | None:
+    if path is None:
+        return None
+    try:
+        with path.expanduser().open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise HookError(f"cannot read {path}: {error.strerror}; check the path and its permissions") from None
+    if len(content) > _MAX_FILE_BYTES:
+        raise HookError(f"{path} is larger than 1 MiB: give a file that holds only the credential")
+    return content
 
 
 def bearer(token: str) -> str:
@@ -82,8 +115,8 @@ def _refuse_passphrase() -> str:
 def _as_path(content: bytes) -> Iterator[str]:
     """`ssl` reads keys only from paths. A pipe keeps them off the disk, and works on a read-only file system."""
     reading, writing = os.pipe()
-    with open(reading, "rb"):
-        with open(writing, "wb", buffering=0) as pipe:
+    with os.fdopen(reading, "rb"):
+        with os.fdopen(writing, "wb", buffering=0) as pipe:
             os.set_blocking(writing, False)
             if (pipe.write(content) or 0) < len(content):
                 raise HookError("the certificate or its key is too large: give only the key and its own chain")

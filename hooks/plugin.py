@@ -49,8 +49,6 @@ class PluginHook:
         try:
             async with asyncio.timeout(self._timeout):
                 outcome = await self._call(review)
-                if inspect.isawaitable(outcome):
-                    outcome = await self._await(outcome)
         except TimeoutError:
             for loop in self._loops:
                 loop.probe()
@@ -68,6 +66,13 @@ class PluginHook:
             self._loops.pop().stop()
 
     async def _call(self, review: Review) -> object:
+        if inspect.iscoroutinefunction(function := self._function):
+            return await self._call_on_loop(lambda: function(review))
+        outcome = await self._call_on_thread(review)
+        # A plain decorator hides that a function is async.
+        return await self._call_on_loop(lambda: outcome) if inspect.isawaitable(outcome) else outcome
+
+    async def _call_on_thread(self, review: Review) -> object:
         self._hung = [(uid, call) for uid, call in self._hung if not call.done()]
         if sum(uid == review.pod.uid for uid, _ in self._hung) >= MAX_HUNG_CALLS_PER_POD:
             raise self._too_slow()
@@ -78,12 +83,12 @@ class PluginHook:
             if not call.done():
                 self._hung.append((review.pod.uid, call))
 
-    async def _await(self, awaitable: Awaitable[object]) -> object:
+    async def _call_on_loop(self, start: Callable[[], Awaitable[object]]) -> object:
         loop = next((loop for loop in self._loops if not loop.is_blocked), None)
         if loop is None:
             loop = BackgroundLoop(self._threads)
             self._loops.append(loop)
-        return await asyncio.wrap_future(loop.submit(_catching_async(awaitable)))
+        return await asyncio.wrap_future(loop.submit(_catching_async(start)))
 
     def _too_slow(self) -> HookError:
         return HookError(f"the plugin did not answer within {self._timeout:g}s")
@@ -104,9 +109,9 @@ def _catching(function: Callable[[Review], object], review: Review) -> object:
         return _Raised(error)
 
 
-async def _catching_async(awaitable: Awaitable[object]) -> object:
+async def _catching_async(start: Callable[[], Awaitable[object]]) -> object:
     try:
-        return await awaitable
+        return await start()
     except BaseException as error:
         return _Raised(error)
 

@@ -1,0 +1,92 @@
+"""Ask etcd itself whether it can lose a member. Each member must be named after its pod.
+
+Configured like etcdctl: ETCDCTL_ENDPOINTS and, for TLS, ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY. It vetoes
+whatever it cannot prove safe, so give it only etcd's pods, through a policy's podSelector. An etcd that does not
+answer is a veto too, and not a failure that a failure policy might pass over.
+"""
+
+import asyncio
+import os
+import ssl
+from typing import Any
+
+import httpx
+
+from hooks import Answer, Review, approve, veto
+
+# For each of two rounds of questions, which must fit into the hook's timeout together.
+PATIENCE_SECONDS = 2
+RETRY_SECONDS = 5
+
+_NO_ANSWER = (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError)
+
+Member = dict[str, Any]
+
+
+async def review(review: Review) -> Answer:
+    if review.is_out_of_service:
+        return approve("the node is out of service")
+    if review.group is None:
+        # Members that are reviewed at the same time would each count on the others.
+        return veto("etcd's pods must be in one group: set groupByLabel in their EvictionPolicy")
+    endpoints = os.environ.get("ETCDCTL_ENDPOINTS", "").replace(",", " ").split()
+    if not endpoints:
+        return veto("the hook does not know where etcd is: set ETCDCTL_ENDPOINTS")
+    try:
+        tls = _tls_context()
+    except OSError:
+        return veto("the hook cannot load the files named by ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY")
+    scheme = "https" if "ETCDCTL_CACERT" in os.environ else "http"
+    urls = [endpoint.rstrip("/") if "://" in endpoint else f"{scheme}://{endpoint}" for endpoint in endpoints]
+
+    async with httpx.AsyncClient(verify=tls, trust_env=False) as etcd:
+        members = next(filter(None, await asyncio.gather(*(_members(etcd, url) for url in urls))), None)
+        if members is None:
+            return veto("etcd has no quorum, or cannot be reached", retry_after_seconds=RETRY_SECONDS)
+        if all(member.get("name") != review.pod.name for member in members):
+            return veto(f"etcd has no member named {review.pod.name}")
+        voters = [member for member in members if not member.get("isLearner")]
+        others = [member for member in voters if member.get("name") != review.pod.name]
+        healthy = sum(await asyncio.gather(*(_is_healthy(etcd, member) for member in others)))
+
+    # A member that has just been evicted goes on answering for a while.
+    staying = max(healthy - review.group.terminating, 0)
+    quorum = len(voters) // 2 + 1
+    counts = f"etcd needs {quorum} healthy members, and would keep {staying} without {review.pod.name}"
+    return approve(counts) if staying >= quorum else veto(counts, retry_after_seconds=RETRY_SECONDS)
+
+
+def _tls_context() -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=os.environ.get("ETCDCTL_CACERT"))
+    if cert := os.environ.get("ETCDCTL_CERT"):
+        context.load_cert_chain(cert, os.environ.get("ETCDCTL_KEY"), password="")
+    return context
+
+
+async def _members(etcd: httpx.AsyncClient, url: str) -> list[Member] | None:
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            # A member that is cut off from the rest would give an old list.
+            if await _has_quorum(etcd, url):
+                return list((await etcd.post(f"{url}/v3/cluster/member/list", json={})).json()["members"])
+    except _NO_ANSWER:
+        pass
+    return None
+
+
+async def _is_healthy(etcd: httpx.AsyncClient, member: Member) -> bool:
+    return any(await asyncio.gather(*(_answers_at(etcd, member, url) for url in member.get("clientURLs", []))))
+
+
+async def _answers_at(etcd: httpx.AsyncClient, member: Member, url: str) -> bool:
+    try:
+        async with asyncio.timeout(PATIENCE_SECONDS):
+            # Members often advertise a shared Service too, behind which another would answer for a dead one.
+            status = (await etcd.post(f"{url}/v3/maintenance/status", json={})).json()
+            return status["header"]["member_id"] == member["ID"] and await _has_quorum(etcd, url)
+    except _NO_ANSWER:
+        return False
+
+
+async def _has_quorum(etcd: httpx.AsyncClient, url: str) -> bool:
+    return bool((await etcd.get(f"{url}/health")).json()["health"] == "true")
