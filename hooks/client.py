@@ -13,6 +13,7 @@ import logging
 import socket
 import ssl
 from collections.abc import Iterator
+from typing import Any
 
 import httpx
 
@@ -54,15 +55,15 @@ class HttpHook:
 
     async def send(self, review: Review) -> Reply:
         """The exchange alone, with the reply not yet judged."""
-        request = httpx.Request("POST", self._url, headers=self._headers, content=encode_review(review, self._format))
+        content = encode_review(review, self._format)
         try:
             async with asyncio.timeout(self._timeout):
                 if self._idle:
                     try:
-                        return await self._exchange(self._idle.pop(), request)
+                        return await self._exchange(self._idle.pop(), content)
                     except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError):
                         pass  # The server may have closed the idle connection just as we took it up again.
-                return await self._exchange(httpx.AsyncHTTPTransport(verify=self._tls), request)
+                return await self._exchange(httpx.AsyncHTTPTransport(verify=self._tls), content)
         except TimeoutError:
             raise HookError(f"the hook did not answer within {self._timeout:g}s") from None
         except Exception as error:  # httpx lets errors of ssl, anyio and idna through as they are.
@@ -74,7 +75,16 @@ class HttpHook:
         while self._idle:
             await self._idle.pop().aclose()
 
-    async def _exchange(self, transport: httpx.AsyncHTTPTransport, request: httpx.Request) -> Reply:
+    async def _exchange(self, transport: httpx.AsyncHTTPTransport, content: bytes) -> Reply:
+        # Cancelled in the middle of a TLS handshake, httpcore forgets the socket and leaves it open.
+        sockets: list[Any] = []
+
+        async def note_socket(event: str, details: dict[str, Any]) -> None:
+            if event == "connection.connect_tcp.complete":
+                sockets.append(details["return_value"])
+
+        extensions = {"trace": note_socket}
+        request = httpx.Request("POST", self._url, headers=self._headers, content=content, extensions=extensions)
         reusable = False
         try:
             response = await transport.handle_async_request(request)
@@ -92,6 +102,8 @@ class HttpHook:
                 self._idle.append(transport)
             else:
                 await transport.aclose()
+                for stream in sockets:
+                    await stream.aclose()
 
 
 def _parse_url(text: str) -> httpx.URL:

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import gzip
 import json
 import logging
@@ -93,6 +94,19 @@ async def test_silence_is_a_failure_and_leaves_no_connection():
         with pytest.raises(HookError, match="did not answer"):
             await caller.review(WEB)
         await eventually(lambda: not hook.open)
+
+
+async def test_giving_up_on_a_tls_handshake_closes_its_socket(ca):
+    accepted = asyncio.Queue()
+    async with await asyncio.start_server(lambda *streams: accepted.put_nowait(streams), "127.0.0.1", 0) as server:
+        url = f"https://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        call = asyncio.create_task(ask(url, credentials=Credentials(ca=ca.pem)))
+        reader, writer = await accepted.get()
+        with contextlib.closing(writer):
+            await reader.readexactly(1)
+            call.cancel()
+            await asyncio.wait_for(reader.read(), 20)
+            assert reader.at_eof()
 
 
 @pytest.mark.parametrize("sent", [b"", http(APPROVE + b"   ")[:-2]], ids=["nothing", "most of an approval"])
