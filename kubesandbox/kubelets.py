@@ -1,0 +1,146 @@
+"""Stand-ins for kubelets: they do to the API server what kubelets do, and run nothing.
+
+A failed node is silent from the moment `fail` returns. Errors from the API server are retried, as a kubelet would.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import httpx
+
+from kubesandbox import objects
+from kubesandbox.api import Api, ApiError, Json
+from kubesandbox.mirror import Mirror
+
+_TICK_SECONDS = 0.05
+
+
+@dataclass
+class _Kubelet:
+    name: str
+    uses_lease: bool
+    alive: bool = True
+    clock_offset: float = 0
+    beat_at: float = float("-inf")
+    statuses: dict[str, str] = field(
+        default_factory=lambda: {"Ready": "True"} | dict.fromkeys(objects.PRESSURES, "False")
+    )
+    writing: threading.Lock = field(default_factory=threading.Lock)
+
+
+class Kubelets:
+    def __init__(self, api: Api, *, heartbeat_seconds: float) -> None:
+        self._api = api
+        self._heartbeat_seconds = heartbeat_seconds
+        self._kubelets: dict[str, _Kubelet] = {}
+        self._closed = threading.Event()
+        self._nodes, self._pods = Mirror(api, "nodes"), Mirror(api, "pods")
+        # Two threads, so that a crowd of pods never delays a heartbeat.
+        self._threads = [
+            threading.Thread(target=self._repeat, args=(work,), daemon=True) for work in (self._beat, self._tend_pods)
+        ]
+        for thread in self._threads:
+            thread.start()
+
+    def add(
+        self, name: str, *, zone: str | None = None, labels: Mapping[str, str] | None = None, uses_lease: bool = True
+    ) -> Json:
+        """Register a Ready node and keep it alive: by its Lease, or else by posting status."""
+        node = self._api.create(objects.node(name, zone=zone, labels=labels))
+        if uses_lease:
+            self._api.delete("leases", name, "kube-node-lease")
+            self._api.create(objects.lease(name))
+        self._kubelets[name] = _Kubelet(name, uses_lease, beat_at=time.monotonic())
+        return node
+
+    def fail(self, *names: str) -> None:
+        """No more heartbeats, and no more work on pods."""
+        for name in names:
+            with self._kubelets[name].writing:
+                self._kubelets[name].alive = False
+
+    def recover(self, *names: str) -> None:
+        for name in names:
+            kubelet = self._kubelets[name]
+            with kubelet.writing:
+                kubelet.alive, kubelet.beat_at = True, float("-inf")
+
+    def report(self, name: str, **statuses: str) -> None:
+        """Post conditions now and from now on: `report("a", Ready="False", DiskPressure="True")`."""
+        kubelet = self._kubelets[name]
+        with kubelet.writing:
+            kubelet.statuses = kubelet.statuses | statuses
+            self._post_status(kubelet, self._api.get("nodes", name))
+
+    def step_clock(self, name: str, seconds: float) -> None:
+        """Move the clock that this kubelet's timestamps come from; back, if negative."""
+        self._kubelets[name].clock_offset += seconds
+
+    def close(self) -> None:
+        self._closed.set()
+        for thread in self._threads:
+            thread.join()
+        self._nodes.close()
+        self._pods.close()
+
+    def _repeat(self, work: Callable[[], None]) -> None:
+        while not self._closed.wait(_TICK_SECONDS):
+            work()
+
+    def _beat(self) -> None:
+        for node in self._nodes.items():
+            kubelet = self._kubelets.get(node["metadata"]["name"])
+            if kubelet is None or time.monotonic() < kubelet.beat_at + self._heartbeat_seconds:
+                continue
+            with kubelet.writing, suppress(ApiError, httpx.TransportError):
+                kubelet.beat_at = time.monotonic()
+                if not kubelet.alive or self._closed.is_set():
+                    continue
+                if kubelet.uses_lease:
+                    self._renew_lease(kubelet)
+                is_misreported = any(objects.status_of(node, kind) != it for kind, it in kubelet.statuses.items())
+                if is_misreported or not kubelet.uses_lease:
+                    self._post_status(kubelet, node)
+
+    def _renew_lease(self, kubelet: _Kubelet) -> None:
+        lease = objects.lease(kubelet.name, time.time() + kubelet.clock_offset)
+        try:
+            self._api.patch("leases", kubelet.name, {"spec": lease["spec"]}, "kube-node-lease")
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._api.create(lease)
+
+    def _post_status(self, kubelet: _Kubelet, node: Json) -> None:
+        conditions = []
+        for kind, status in kubelet.statuses.items():
+            fresh = objects.node_condition(kind, status, time.time() + kubelet.clock_offset)
+            if objects.status_of(node, kind) == status:
+                del fresh["lastTransitionTime"]
+            conditions.append(fresh)
+        patch = {"status": {"conditions": conditions}}
+        self._api.patch("nodes", kubelet.name, patch, subresource="status", kind="strategic")
+
+    def _tend_pods(self) -> None:
+        for pod in self._pods.items():
+            kubelet = self._kubelets.get(pod["spec"].get("nodeName", ""))
+            if kubelet is None or not (objects.is_terminating(pod) or _needs_starting(pod)):
+                continue
+            with kubelet.writing, suppress(ApiError, httpx.TransportError):
+                if kubelet.alive and not self._closed.is_set():
+                    self._tend(pod)
+
+    def _tend(self, pod: Json) -> None:
+        name, namespace, uid = (pod["metadata"][key] for key in ("name", "namespace", "uid"))
+        if objects.is_terminating(pod):
+            self._api.delete("pods", name, namespace, gracePeriodSeconds=0, preconditions={"uid": uid})
+        else:
+            patch = {"metadata": {"uid": uid}, "status": objects.running_status()}
+            self._api.patch("pods", name, patch, namespace, subresource="status", kind="strategic")
+
+
+def _needs_starting(pod: Json) -> bool:
+    return pod["status"].get("phase") in ("Pending", "Running") and objects.status_of(pod, "Ready") != "True"
