@@ -1,0 +1,1 @@
+"""What both controllers need: API access, watches, queues, election, events and probes."""

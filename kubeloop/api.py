@@ -1,0 +1,156 @@
+"""Requests to the API server: bounded in number and time, and fenced so that only a leader writes.
+
+Nothing is retried here. Whoever asked must decide afresh whether the request is still right.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TypeVar
+
+import msgspec
+from prometheus_client import CollectorRegistry, Counter
+
+from kubeloop.clock import Clock
+from kubeloop.contact import Contact
+from kubeloop.errors import ApiError, Withheld
+from kubeloop.pacing import TokenBucket
+from kubeloop.wire import Request, Transport
+
+T = TypeVar("T")
+
+CONCURRENCY = 64
+_PAGE_SIZE = 500
+_READ_SECONDS = 10.0
+_SLOW_SECONDS = 35.0
+"""For lists, and for writes, which an admission webhook may hold for 30 s."""
+_LONGEST_PAUSE_SECONDS = 60.0
+
+
+class _ListMeta(msgspec.Struct):
+    version: int = msgspec.field(default=0, name="resourceVersion")
+    token: str = msgspec.field(default="", name="continue")
+
+
+class Page(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
+    """An answer as `view`. Resource versions arrive as strings and may be declared as integers."""
+    try:
+        return msgspec.json.decode(raw, type=view, strict=False)
+    except msgspec.DecodeError as error:
+        raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
+
+
+class Api:
+    def __init__(
+        self, transport: Transport, clock: Clock, registry: CollectorRegistry, *, qps: float = 0, burst: int = 0
+    ) -> None:
+        self.transport = transport
+        self.clock = clock
+        self.contact = Contact(clock)
+        self.may_write: Callable[[], bool] = lambda: False
+        """The fence. It stays shut on a standby, in a dry run and in the commands for people."""
+        self._slots = asyncio.Semaphore(CONCURRENCY)
+        self._limit = TokenBucket(qps, burst or max(1, round(qps))) if qps > 0 else None
+        self._paused_until = 0.0
+        self._requests = Counter(
+            "rest_client_requests", "Requests to the API server.", ["method", "code"], registry=registry
+        )
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None) -> bytes:
+        return await self.send(Request("GET", path, params or {}), _READ_SECONDS)
+
+    async def find(self, path: str) -> bytes | None:
+        """Like `get`, with None for a 404."""
+        try:
+            return await self.get(path)
+        except ApiError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    async def pages(self, path: str, params: Mapping[str, str] | None = None) -> AsyncIterator[Page]:
+        """One list, a page at a time. It is a consistent read unless `params` names a version."""
+        query = dict(params or {})
+        # With both a version and a limit, older servers pass over their cache and scan etcd.
+        if "resourceVersion" not in query:
+            query["limit"] = str(_PAGE_SIZE)
+        while True:
+            page = decode(await self.send(Request("GET", path, query), _SLOW_SECONDS), Page)
+            yield page
+            if not page.metadata.token:
+                return
+            query = {**query, "continue": page.metadata.token}
+
+    async def items(self, path: str, params: Mapping[str, str] | None = None) -> AsyncIterator[msgspec.Raw]:
+        async for page in self.pages(path, params):
+            for item in page.items or ():
+                yield item
+
+    async def patch(self, path: str, body: object, *, guard: Callable[[], bool] | None = None) -> bytes:
+        """A strategic merge patch."""
+        return await self.write("PATCH", path, body, guard=guard)
+
+    async def write(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        *,
+        guard: Callable[[], bool] | None = None,
+        content_type: str | None = None,
+    ) -> bytes:
+        """Raises Withheld unless the fence and `guard` both agree at the last moment before sending."""
+
+        def check() -> None:
+            if not self.may_write():
+                raise Withheld("this process does not lead")
+            if guard is not None and not guard():
+                raise Withheld("the reason for the write has lapsed")
+
+        check()
+        kind = content_type or ("application/strategic-merge-patch+json" if method == "PATCH" else "application/json")
+        request = Request(method, path, body=msgspec.json.encode(body), content_type=kind, before_send=check)
+        return await self.send(request, _SLOW_SECONDS)
+
+    async def send(self, request: Request, timeout: float) -> bytes:
+        """Any request, unfenced. A reserved one waits for no limit."""
+        if request.reserved:
+            return await self._exchange(request, timeout)
+        if self._limit:
+            await asyncio.sleep(self._limit.reserve(self.clock.now()))
+        async with self._slots:
+            while (pause := self._paused_until - self.clock.now()) > 0:
+                await asyncio.sleep(max(pause, 0.001))
+            return await self._exchange(request, timeout)
+
+    async def _exchange(self, request: Request, timeout: float) -> bytes:
+        sent = self.clock.now()
+        self.contact.asking()
+        try:
+            async with asyncio.timeout(timeout):
+                response = await self.transport.send(request)
+        except Withheld:
+            raise
+        except (ApiError, TimeoutError) as error:
+            self._requests.labels(request.method, "<error>").inc()
+            if isinstance(error, ApiError):
+                raise
+            raise ApiError(0, f"no answer from the API server in {timeout:g}s") from None
+        self._requests.labels(request.method, response.status).inc()
+        if response.date is not None:
+            self.clock.calibrate(response.date, sent=sent, received=self.clock.now())
+        # A server that only says 5xx or 429 is turning the kubelets away as well.
+        if response.status < 500 and response.status != 429:
+            self.contact.answered()
+        if 200 <= response.status < 300:
+            return response.body
+        failure = ApiError.from_body(response.status, response.body)
+        # A 429 with causes is about one object, such as a disruption budget, and not about load.
+        if response.status == 429 and not failure.causes:
+            pause = min(response.retry_after or 1, _LONGEST_PAUSE_SECONDS)
+            self._paused_until = max(self._paused_until, self.clock.now() + pause)
+        raise failure

@@ -1,0 +1,42 @@
+"""One monotonic time line, and its relation to the API server's calendar.
+
+Every wait and deadline uses `now`, which never steps. Timestamps that are stored, or that the API server wrote,
+are converted on the server's calendar rather than this host's, so two replicas with wrong clocks still agree.
+"""
+
+import asyncio
+from datetime import UTC, datetime
+
+
+class Clock:
+    def __init__(self, wall: float) -> None:
+        """`wall` is this host's idea of the Unix time, used until the server shows it to be wrong."""
+        self.now = asyncio.get_running_loop().time
+        self._offset = wall - self.now()
+
+    def wall(self) -> float:
+        return self.now() + self._offset
+
+    def to_wall(self, moment: float) -> float:
+        return moment + self._offset
+
+    def from_wall(self, wall: float) -> float:
+        return wall - self._offset
+
+    def calibrate(self, date: float, *, sent: float, received: float) -> None:
+        """Move as little as it takes to agree with a `Date` header, which counts whole seconds."""
+        self._offset = min(max(self._offset, date - received), date + 1 - sent)
+
+
+def timestamp(wall: float) -> str:
+    """As a Kubernetes Time: whole seconds."""
+    return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def micro_timestamp(wall: float) -> str:
+    """As a Kubernetes MicroTime: exactly six fractional digits."""
+    return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def parse_timestamp(text: str) -> float:
+    return datetime.fromisoformat(text).timestamp()

@@ -1,0 +1,40 @@
+"""Tells an outage from a routine reconnect, so that time we could not observe is never taken as evidence."""
+
+from collections.abc import Callable
+
+from kubeloop.clock import Clock
+from kubeloop.logs import Log
+
+log = Log(__name__)
+
+LOST_AFTER_SECONDS = 10.0
+PROBE_SECONDS = 3.0
+"""The runtime asks something at least this often."""
+
+
+class Contact:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self.answered_at = clock.now()
+        self._asking_since: float | None = None
+        self.on_regained: list[Callable[[], None]] = []
+        """Called before the answer that ends an outage reaches whoever asked."""
+
+    def silent_seconds(self) -> float:
+        """How long we have gone unanswered. Time for which this process was frozen counts too."""
+        since = self.answered_at + PROBE_SECONDS
+        if self._asking_since is not None:
+            since = min(since, self._asking_since)
+        return max(0.0, self._clock.now() - since)
+
+    def asking(self) -> None:
+        if self._asking_since is None:
+            self._asking_since = self._clock.now()
+
+    def answered(self) -> None:
+        silent_seconds = self.silent_seconds()
+        self.answered_at, self._asking_since = self._clock.now(), None
+        if silent_seconds >= LOST_AFTER_SECONDS:
+            log.warning("regained contact with the API server", silent_seconds=round(silent_seconds, 1))
+            for callback in self.on_regained:
+                callback()

@@ -1,0 +1,93 @@
+"""A cache, by name, of every object of a cluster-wide resource or of one namespace's."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from kubeloop.api import Api
+from kubeloop.errors import ApiError
+from kubeloop.parsing import Parser
+from kubeloop.watch import Change, Watch
+
+
+class Named(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+T = TypeVar("T", bound=Named)
+
+
+class Informer(Generic[T]):
+    def __init__(
+        self,
+        api: Api,
+        path: str,
+        parse: Callable[[msgspec.Raw], T],
+        on_change: Callable[[T | None, T | None], None],
+        *,
+        params: Mapping[str, str] | None = None,
+        optional: bool = False,
+    ) -> None:
+        """`on_change(old, new)` runs with `items` already updated. The two may differ in UID.
+
+        After a list it runs for every object, changed or not, with `relisting` set. An `optional` resource may not
+        be installed: a 404, and nothing else, then means that there are none.
+        """
+        self._api = api
+        self._path = path
+        self._parse = Parser(parse, path)
+        self._on_change = on_change
+        self._params = params
+        self._optional = optional
+        self.items: dict[str, T] = {}
+        self.loaded = asyncio.Event()
+        self.installed = True
+        self.relisting = False
+        self.on_listed: Callable[[], None] = lambda: None
+        self.watch = Watch(api, path, relist=self._relist, apply=self._apply, params=params)
+
+    async def run(self) -> None:
+        await self.watch.run()
+
+    async def read(self) -> tuple[dict[str, T], int | None]:
+        """The objects and their version straight from the API server, leaving the cache as it is."""
+        items: dict[str, T] = {}
+        version = None
+        try:
+            async for page in self._api.pages(self._path, self._params):
+                version = page.metadata.version
+                items.update((item.name, item) for item in map(self._parse, page.items or ()) if item is not None)
+        except ApiError as error:
+            if not (self._optional and error.status == 404):
+                raise
+            return {}, None
+        return items, version
+
+    async def _relist(self) -> int | None:
+        items, version = await self.read()
+        old, self.items = self.items, items
+        self.installed = version is not None
+        self.relisting = True
+        for name, item in old.items():
+            if name not in items:
+                self._on_change(item, None)
+        for name, item in items.items():
+            self._on_change(old.get(name), item)
+        self.relisting = False
+        self.loaded.set()
+        self.on_listed()
+        return version
+
+    def _apply(self, change: Change) -> None:
+        name = change.header.metadata.name
+        new = None if change.deleted else self._parse(change.raw)
+        if new is None:
+            old = self.items.pop(name, None)
+        else:
+            old = self.items.get(name)
+            self.items[name] = new
+        if old is not None or new is not None:
+            self._on_change(old, new)

@@ -1,0 +1,186 @@
+"""The pods of the few nodes that need attention, and no others.
+
+A node's pods are listed when it is first tracked, and one cluster-wide watch with no initial list keeps them current.
+Events for other nodes are dropped undecoded, so memory follows the trouble and not the size of the cluster.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Generic, Protocol, TypeVar
+
+import msgspec
+
+from kubeloop.api import Api
+from kubeloop.errors import ApiError
+from kubeloop.logs import Log
+from kubeloop.parsing import Parser
+from kubeloop.queue import WorkQueue
+from kubeloop.watch import Change, Watch
+from kubeloop.wire import resource_path
+
+log = Log(__name__)
+
+_PODS = resource_path("pods")
+_CONCURRENT_LISTS = 4
+_NO_NODE = "spec.nodeName=-"
+"""No node can have this name."""
+
+
+class Placed(Protocol):
+    @property
+    def uid(self) -> str: ...
+    @property
+    def node(self) -> str: ...
+    @property
+    def version(self) -> int: ...
+
+
+T = TypeVar("T", bound=Placed)
+
+
+@dataclass(slots=True)
+class _Tracked(Generic[T]):
+    pods: dict[str, T] = field(default_factory=dict)
+    listed_version: int | None = None
+    backlog: list[tuple[str, int, T | None]] | None = None
+    """Events that arrived while a list was in flight."""
+
+
+class NodePods(Generic[T]):
+    def __init__(
+        self, api: Api, parse: Callable[[msgspec.Raw], T], on_change: Callable[[T | None, T | None], None]
+    ) -> None:
+        """`on_change(old, new)` is about one UID. It does not run for the pods of a node that is untracked."""
+        self._api = api
+        self._parse = Parser(parse, _PODS)
+        self._on_change = on_change
+        self._nodes: dict[str, _Tracked[T]] = {}
+        self._lists: WorkQueue[str] = WorkQueue(api.clock)
+        self._following = asyncio.Event()
+        self._era = 0
+        self.watch = Watch(api, _PODS, relist=self._restart, apply=self._apply)
+        self.on_listed: Callable[[str], None] = lambda node: None
+        self.on_event: Callable[[Change], None] = lambda change: None
+        """Sees every event first, whatever its node."""
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.watch.run())
+            await self._following.wait()
+            await self._lists.run(self._list, workers=_CONCURRENT_LISTS)
+
+    async def wait_following(self) -> None:
+        await self._following.wait()
+
+    @property
+    def nodes(self) -> Iterable[str]:
+        return self._nodes.keys()
+
+    def track(self, node: str) -> None:
+        if node not in self._nodes:
+            self._nodes[node] = _Tracked()
+            self._lists.add(node)
+
+    def untrack(self, node: str) -> None:
+        self._nodes.pop(node, None)
+        self._lists.forget(node)
+
+    def is_listed(self, node: str) -> bool:
+        return node in self._nodes and self._nodes[node].listed_version is not None
+
+    def on(self, node: str) -> Mapping[str, T]:
+        """By UID."""
+        return self._nodes[node].pods if node in self._nodes else {}
+
+    def offer(self, pod: T) -> None:
+        """Take a known pod from a read or a write's answer, which can be ahead of the watch."""
+        if pod.uid in self.on(pod.node):
+            self._put(self._nodes[pod.node], pod.uid, pod.version, pod)
+
+    def discard(self, pod: T) -> None:
+        """Drop a pod that the API server says is gone."""
+        if known := self.on(pod.node).get(pod.uid):
+            self._put(self._nodes[pod.node], pod.uid, known.version, None)
+
+    async def _restart(self) -> int:
+        # A list from the server's cache that matches nothing is the cheap way to a version that the cache has reached.
+        query = {"fieldSelector": _NO_NODE, "resourceVersion": "0"}
+        [version] = [page.metadata.version async for page in self._api.pages(_PODS, query)]
+        self._era += 1
+        for node in self._nodes:
+            self._lists.add(node)
+        self._following.set()
+        return version
+
+    async def _list(self, node: str) -> None:
+        if (tracked := self._nodes.get(node)) is None:
+            return
+        era = self._era
+        backlog: list[tuple[str, int, T | None]] = []
+        tracked.backlog = backlog
+        try:
+            pods, version = await self._read(node)
+        except ApiError as error:
+            log.warning("cannot list a node's pods, and will try again", node=node, cause=error)
+            self._lists.retry(node)
+            return
+        finally:
+            tracked.backlog = None
+        if era != self._era or self._nodes.get(node) is not tracked:
+            return  # It is queued again, or no longer wanted.
+        self._lists.succeeded(node)
+        for uid, changed, pod in backlog:
+            if changed <= version:
+                continue
+            if pod is None:
+                pods.pop(uid, None)
+            else:
+                pods[uid] = pod
+        for uid in [uid for uid in tracked.pods if uid not in pods]:
+            self._put(tracked, uid, tracked.pods[uid].version, None)
+        for uid, pod in pods.items():
+            self._put(tracked, uid, pod.version, pod)
+        tracked.listed_version = version
+        self.on_listed(node)
+
+    async def _read(self, node: str) -> tuple[dict[str, T], int]:
+        selector = {"fieldSelector": f"spec.nodeName={node}"}
+        reached = {"resourceVersion": str(self.watch.version), "resourceVersionMatch": "NotOlderThan"}
+        try:
+            return await self._read_pages(selector | reached)
+        except ApiError as error:
+            if not error.is_version_too_large:
+                raise
+            return await self._read_pages(selector)
+
+    async def _read_pages(self, query: Mapping[str, str]) -> tuple[dict[str, T], int]:
+        pods: dict[str, T] = {}
+        version = 0
+        async for page in self._api.pages(_PODS, query):
+            version = page.metadata.version
+            pods.update((pod.uid, pod) for pod in map(self._parse, page.items or ()) if pod is not None)
+        return pods, version
+
+    def _apply(self, change: Change) -> None:
+        self.on_event(change)
+        if (tracked := self._nodes.get(change.header.spec.node_name)) is None:
+            return
+        uid, version = change.header.metadata.uid, change.header.metadata.resource_version
+        pod = None if change.deleted else self._parse(change.raw)
+        if tracked.backlog is not None:
+            tracked.backlog.append((uid, version, pod))
+        if tracked.listed_version is not None and version > tracked.listed_version:
+            self._put(tracked, uid, version, pod)
+
+    def _put(self, tracked: _Tracked[T], uid: str, version: int, pod: T | None) -> None:
+        old = tracked.pods.get(uid)
+        if pod is None:
+            if old is None:
+                return
+            del tracked.pods[uid]
+        elif old is None or version > old.version:
+            tracked.pods[uid] = pod
+        else:
+            return
+        self._on_change(old, pod)

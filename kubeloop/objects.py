@@ -1,0 +1,49 @@
+"""Small frozen views of API objects. Absent fields have defaults, and unknown ones are skipped unparsed."""
+
+import msgspec
+
+NOT_READY = "node.kubernetes.io/not-ready"
+UNREACHABLE = "node.kubernetes.io/unreachable"
+HEALTH_TAINTS = frozenset({NOT_READY, UNREACHABLE})
+LEASES = "coordination.k8s.io/v1"
+
+
+class View(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
+    """The base of every view. Views are trees, so the cycle collector need not know of them."""
+
+
+class Identity(View, frozen=True):
+    """The part of `metadata` that every object has.
+
+    Versions of one resource are compared as integers, which every etcd-backed API server allows.
+    """
+
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: int = 0
+
+
+class Condition(View, frozen=True):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: str | None = None
+
+
+class Taint(View, frozen=True):
+    key: str = ""
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
+
+
+class Reference(View, frozen=True):
+    """What an event is about."""
+
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    namespace: str = ""

@@ -1,0 +1,45 @@
+"""Arithmetic for doing things no faster than a rate, and for trying again later."""
+
+import random
+from collections.abc import Callable
+
+import tenacity
+
+from kubeloop.errors import ApiError
+
+
+class TokenBucket:
+    """Starts full. `rate` is tokens a second, and must be above zero."""
+
+    def __init__(self, rate: float, burst: int) -> None:
+        self._interval = 1 / rate
+        self._headroom = (burst - 1) / rate
+        self._empty_until = float("-inf")
+
+    def wait_seconds(self, now: float) -> float:
+        return max(0.0, self._empty_until - self._headroom - now)
+
+    def reserve(self, now: float) -> float:
+        """Take the next token, and return how long to wait before using it."""
+        wait = self.wait_seconds(now)
+        self._empty_until = max(self._empty_until, now) + self._interval
+        return wait
+
+
+def backoff(failures: int, *, first: float, longest: float) -> float:
+    """The pause after so many failures in a row: doubling, jittered, and never above `longest`."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
+
+
+def persistently(on_failure: Callable[[ApiError], None]) -> tenacity.AsyncRetrying:
+    """Call the result with a coroutine function, to repeat that until it raises no ApiError."""
+
+    def report(state: tenacity.RetryCallState) -> None:
+        if state.outcome and isinstance(error := state.outcome.exception(), ApiError):
+            on_failure(error)
+
+    return tenacity.AsyncRetrying(
+        retry=tenacity.retry_if_exception_type(ApiError),
+        wait=tenacity.wait_exponential(multiplier=0.2, max=3) + tenacity.wait_random(0, 0.2),
+        before_sleep=report,
+    )

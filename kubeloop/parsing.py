@@ -1,0 +1,53 @@
+"""An object that cannot be understood is reported and left alone, and never stops work on the others."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+import msgspec
+
+from kubeloop.errors import ApiError
+from kubeloop.logs import Log
+
+log = Log(__name__)
+
+T = TypeVar("T")
+
+_REMEMBERED = 1000
+
+
+class Parser(Generic[T]):
+    def __init__(self, parse: Callable[[msgspec.Raw], T], path: str) -> None:
+        self._parse = parse
+        self._path = path
+        self._reported: set[str] = set()
+
+    def __call__(self, raw: msgspec.Raw) -> T | None:
+        try:
+            return self._parse(raw)
+        except (ApiError, ValueError, OverflowError) as error:
+            name = _name(raw)
+            if name not in self._reported:
+                if len(self._reported) >= _REMEMBERED:
+                    self._reported.clear()
+                self._reported.add(name)
+                log.warning(
+                    "leaving alone an object that cannot be understood", path=self._path, name=name, cause=error
+                )
+            return None
+
+
+def _name(raw: msgspec.Raw) -> str:
+    try:
+        metadata = msgspec.json.decode(raw, type=_Named).metadata
+    except msgspec.DecodeError:
+        return "unknown"
+    return f"{metadata.namespace}/{metadata.name}".lstrip("/")
+
+
+class _Name(msgspec.Struct):
+    name: str = ""
+    namespace: str = ""
+
+
+class _Named(msgspec.Struct):
+    metadata: _Name

@@ -1,0 +1,121 @@
+"""Finds a missing permission at start, rather than in the middle of an outage."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from kubeloop.api import Api, decode
+from kubeloop.errors import ApiError, Fatal, Untrusted
+from kubeloop.logs import Log
+from kubeloop.objects import View
+from kubeloop.pacing import persistently
+from kubeloop.wire import Request, resource_path
+
+log = Log(__name__)
+
+_REVIEWS = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
+
+
+class Permission(NamedTuple):
+    verb: str
+    resource: str
+    """With its subresource, as in `pods/status`."""
+    group: str = ""
+    """With its version, as in `coordination.k8s.io/v1`."""
+    namespace: str = ""
+    name: str = ""
+
+    def __str__(self) -> str:
+        resource = ".".join(filter(None, (self.resource, self.group.partition("/")[0])))
+        return f"{self.verb} {resource}" + (f" in {self.namespace}" if self.namespace else "")
+
+    def attributes(self) -> dict[str, str]:
+        """As an access review's `resourceAttributes`."""
+        resource, _, subresource = self.resource.partition("/")
+        where = {"group": self.group.partition("/")[0], "namespace": self.namespace, "name": self.name}
+        return {"verb": self.verb, "resource": resource, "subresource": subresource, **where}
+
+
+def permissions(verbs: str, resource: str, *, group: str = "", namespace: str = "", name: str = "") -> list[Permission]:
+    return [Permission(verb, resource, group, namespace, name) for verb in verbs.split()]
+
+
+class _Verdict(View, frozen=True):
+    allowed: bool = False
+
+
+class _Review(View, frozen=True):
+    status: _Verdict = _Verdict()
+
+
+async def missing(api: Api, wanted: Sequence[Permission], *, read_only: bool = False) -> list[Permission]:
+    """Those of `wanted` that the caller lacks. `read_only` posts nothing, so it can only try the lists."""
+    check = _can_list if read_only else _is_allowed
+    tried = [permission for permission in wanted if permission.verb == "list" or not read_only]
+    answers = await asyncio.gather(*(check(api, permission) for permission in tried), return_exceptions=True)
+    for answer in answers:
+        if isinstance(answer, BaseException):
+            raise answer
+    return [permission for permission, allowed in zip(tried, answers, strict=True) if not allowed]
+
+
+async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) -> None:
+    """Wait for the API server, then raise Fatal if it rejects us or denies any of `wanted`."""
+    seen: set[str] = set()
+
+    def complain(error: ApiError) -> None:
+        if str(error) not in seen:
+            seen.add(str(error))
+            log.warning("waiting for the API server", cause=error)
+
+    async def check() -> None:
+        if await _objection(api, wanted, read_only):
+            # A server that is still starting denies everything, so only a ready one is believed.
+            await _wait_ready(api)
+            if objection := await _objection(api, wanted, read_only):
+                raise Fatal(objection)
+
+    await persistently(complain)(check)
+
+
+async def _objection(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
+    try:
+        lacking = await missing(api, wanted, read_only=read_only)
+    except Untrusted as error:
+        raise Fatal(f"{error}; check the kubeconfig's certificate-authority") from error
+    except ApiError as error:
+        if error.status in (401, 403):
+            return f"the API server rejects our credentials: {error}; renew the kubeconfig's token or certificate"
+        raise
+    return f"not permitted to {_names(lacking)}; grant that, as the roles in manifests/ do" if lacking else None
+
+
+async def _wait_ready(api: Api) -> None:
+    try:
+        await api.get("/readyz")
+    except ApiError as error:
+        if error.status not in (401, 403, 404):
+            raise
+        await asyncio.sleep(2)
+
+
+def _names(lacking: Iterable[Permission]) -> str:
+    return ", ".join(map(str, lacking))
+
+
+async def _is_allowed(api: Api, permission: Permission) -> bool:
+    body = msgspec.json.encode({"spec": {"resourceAttributes": permission.attributes()}})
+    return decode(await api.send(Request("POST", _REVIEWS, body=body), 10), _Review).status.allowed
+
+
+async def _can_list(api: Api, permission: Permission) -> bool:
+    path = resource_path(permission.resource, namespace=permission.namespace, group=permission.group)
+    try:
+        await api.get(path, {"limit": "1"})
+    except ApiError as error:
+        if error.status not in (403, 404):
+            raise
+        return error.status == 404
+    return True

@@ -1,0 +1,44 @@
+"""`/healthz`, `/readyz` and `/metrics`, served from the controller's own loop so that a stuck loop fails its probe."""
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, disable_created_metrics, generate_latest
+
+from kubeloop.errors import Fatal
+from kubeloop.logs import Log
+from kubeloop.runtime import Runtime
+
+log = Log(__name__)
+
+
+@contextlib.asynccontextmanager
+async def serving(runtime: Runtime, host: str, port: int) -> AsyncIterator[None]:
+    disable_created_metrics()  # type: ignore[no-untyped-call]
+    ProcessCollector(registry=runtime.registry)
+
+    async def answer(request: web.BaseRequest) -> web.Response:
+        match request.path:
+            case "/readyz" if not runtime.is_ready:
+                return web.Response(status=503, text="the caches are not loaded yet\n")
+            case "/healthz" | "/readyz":
+                return web.Response(text="ok\n")
+            case "/metrics":
+                headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
+                return web.Response(body=generate_latest(runtime.registry), headers=headers)
+        return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
+
+    runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host or None, port).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise Fatal(f"cannot listen on {host}:{port}: {cause}; choose another --http-address") from error
+        log.info("serving probes and metrics", address="{}:{}".format(*runner.addresses[0]))
+        yield
+    finally:
+        await runner.cleanup()

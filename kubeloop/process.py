@@ -1,0 +1,117 @@
+"""Joins a controller or a command to the real world: credentials, sockets, signals and the system clock."""
+
+import asyncio
+import contextlib
+import gc
+import secrets
+import signal
+import socket
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from importlib.metadata import version
+from typing import Any, TypeVar
+
+import click
+from prometheus_client import CollectorRegistry
+
+from kubeloop import logs, probes
+from kubeloop.api import Api
+from kubeloop.clock import Clock
+from kubeloop.credentials import default_namespace, load_credentials
+from kubeloop.election import Timing
+from kubeloop.errors import ApiError, Fatal
+from kubeloop.runtime import Controller, Options, Runtime
+from kubeloop.transport import HttpTransport
+
+T = TypeVar("T")
+
+
+def run_controller(
+    name: str, event_source: str, build: Callable[[Runtime], Controller], flags: Mapping[str, Any]
+) -> None:
+    """Run until SIGTERM or SIGINT. `flags` holds the values of `kubeloop.flags.process_flags`."""
+    timing = Timing(
+        flags["leader_elect_lease_duration"], flags["leader_elect_renew_deadline"], flags["leader_elect_retry_period"]
+    )
+    if flags["leader_elect"] and not timing.lease_duration > timing.renew_deadline > 1.2 * timing.retry_period:
+        raise click.UsageError(
+            "--leader-elect-lease-duration must exceed --leader-elect-renew-deadline, "
+            "which must exceed 1.2 times --leader-elect-retry-period"
+        )
+    options = Options(
+        name=name,
+        event_source=event_source,
+        identity=f"{socket.gethostname()}_{secrets.token_hex(6)}",
+        namespace=flags["namespace"] or default_namespace(),
+        version=version("kube-taint-manager"),
+        dry_run=flags["dry_run"],
+        leader_elect=flags["leader_elect"],
+        timing=timing,
+        qps=flags["kube_api_qps"],
+        burst=flags["kube_api_burst"],
+    )
+    logs.configure(flags["log_level"], flags["log_format"])
+    gc.freeze()  # What the imports made lives for ever, and need not be scanned again.
+    _run(_serve(options, build, flags))
+
+
+def command(name: str, action: Callable[[Api, str | None], Awaitable[T]]) -> T:
+    """Run a subcommand's `action(api, namespace)` with an API that cannot write.
+
+    The connection flags may stand before or after the subcommand's name.
+    """
+    context = click.get_current_context()
+    kubeconfig, kube_context, namespace = (
+        context.params.get(flag) or context.find_root().params.get(flag)
+        for flag in ("kubeconfig", "context", "namespace")
+    )
+
+    async def run() -> T:
+        async with _connected(f"{name}-command", kubeconfig, kube_context) as transport:
+            try:
+                return await action(Api(transport, Clock(time.time()), CollectorRegistry()), namespace)
+            except ApiError as error:
+                cure = "ask for that permission" if error.status == 403 else "check --kubeconfig and --context"
+                raise Fatal(f"{error}; {cure}") from error
+
+    logs.configure("warning", "text")
+    return _run(run())
+
+
+async def _serve(options: Options, build: Callable[[Runtime], Controller], flags: Mapping[str, Any]) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with _connected(options.name, flags["kubeconfig"], flags["context"]) as transport:
+        runtime = Runtime(options, transport, Clock(time.time()))
+        controller = build(runtime)
+        async with probes.serving(runtime, *flags["http_address"]):
+            await runtime.run(controller, stop)
+
+
+@contextlib.asynccontextmanager
+async def _connected(name: str, kubeconfig: str | None, context: str | None) -> AsyncIterator[HttpTransport]:
+    credentials = await load_credentials(kubeconfig, context)
+    transport = HttpTransport(credentials, user_agent=f"{name}/{version('kube-taint-manager')}")
+    try:
+        async with asyncio.TaskGroup() as tasks:
+            rotation = tasks.create_task(transport.follow_rotation(kubeconfig, context))
+            yield transport
+            rotation.cancel()
+    finally:
+        await transport.close()
+
+
+def _run(main: Awaitable[T]) -> T:
+    async def wait() -> T:
+        return await main
+
+    try:
+        return asyncio.run(wait())
+    except ExceptionGroup as group:
+        first: Exception = group
+        while isinstance(first, ExceptionGroup):
+            first = first.exceptions[0]
+        if isinstance(first, Fatal | click.ClickException):
+            raise first from None
+        raise

@@ -1,0 +1,86 @@
+"""A keyed delay queue. A key only says "look at this again"; whoever takes it recomputes everything."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+from kubeloop.clock import Clock
+from kubeloop.pacing import backoff
+
+K = TypeVar("K", bound=Hashable)
+
+_BATCH = 100
+"""Keys handled between two turns of the event loop, so that a flood cannot starve Lease renewal."""
+
+
+class WorkQueue(Generic[K]):
+    """First come, first served. A key waits at most once, has at most one timer, and is with at most one worker."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._ready: OrderedDict[K, None] = OrderedDict()
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: dict[K, int] = {}
+        self._working: dict[K, bool] = {}
+        """Whether the key was added again meanwhile."""
+        self._wake = asyncio.Event()
+
+    def __len__(self) -> int:
+        return len(self._ready) + len(self._working)
+
+    def add(self, key: K) -> None:
+        self._cancel_timer(key)
+        if key in self._working:
+            self._working[key] = True
+        else:
+            self._ready[key] = None
+            self._wake.set()
+
+    def add_at(self, key: K, moment: float) -> None:
+        """Replaces the key's timer, whether that was earlier or later."""
+        self._cancel_timer(key)
+        # The loop may fire a timer a hair early, and the key would then come straight back.
+        self._timers[key] = asyncio.get_running_loop().call_at(moment + 0.001, self.add, key)
+
+    def retry(self, key: K, *, longest: float = 15.0) -> None:
+        """Add the key after a pause that grows until `succeeded`."""
+        self._failures[key] = failures = self._failures.get(key, 0) + 1
+        self.add_at(key, self._clock.now() + backoff(failures, first=0.1, longest=longest))
+
+    def succeeded(self, key: K) -> None:
+        self._failures.pop(key, None)
+
+    def forget(self, key: K) -> None:
+        self._cancel_timer(key)
+        self._ready.pop(key, None)
+        self._failures.pop(key, None)
+
+    def clear(self) -> None:
+        for key in [*self._timers, *self._ready, *self._failures]:
+            self.forget(key)
+
+    async def run(self, handle: Callable[[K], Awaitable[None]], *, workers: int) -> None:
+        """Never returns. An exception from `handle` ends every worker and is raised."""
+        async with asyncio.TaskGroup() as tasks:
+            for _ in range(workers):
+                tasks.create_task(self._work(handle))
+
+    async def _work(self, handle: Callable[[K], Awaitable[None]]) -> None:
+        while True:
+            for _ in range(_BATCH):
+                while not self._ready:
+                    self._wake.clear()
+                    await self._wake.wait()
+                key, _ = self._ready.popitem(last=False)
+                self._working[key] = False
+                try:
+                    await handle(key)
+                finally:
+                    if self._working.pop(key):
+                        self.add(key)
+            await asyncio.sleep(0)
+
+    def _cancel_timer(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()

@@ -1,0 +1,95 @@
+"""How a command finds the running leader with nothing but a kubeconfig.
+
+The leader keeps its settings, and the state that exists only in its memory, in the ConfigMap `<name>-status`.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import msgspec
+
+from kubeloop import configmaps
+from kubeloop.api import Api, decode
+from kubeloop.clock import parse_timestamp
+from kubeloop.election import Lease
+from kubeloop.errors import ApiError, Fatal
+from kubeloop.logs import Log
+from kubeloop.objects import LEASES, View
+from kubeloop.wire import resource_path
+
+log = Log(__name__)
+
+_KEY = "report.json"
+_CHECK_SECONDS = 1.0
+_REWRITE_SECONDS = 60.0
+
+
+class Report(View, frozen=True):
+    identity: str
+    version: str
+    elected: bool
+    written_at: float
+    state: msgspec.Raw
+    """The controller's own part, as JSON."""
+
+
+@dataclass(frozen=True)
+class Leader:
+    namespace: str
+    report: Report
+    alive: bool
+    """If not, the report is what the last leader left."""
+
+
+async def publish(
+    api: Api, state: Callable[[], object], *, namespace: str, name: str, identity: str, version: str, elected: bool
+) -> None:
+    """Write on change, and once a minute as a sign of life."""
+    written, written_at, failing = b"", -math.inf, False
+    while True:
+        current = msgspec.json.encode(state())
+        if current != written or api.clock.now() - written_at >= _REWRITE_SECONDS:
+            report = Report(identity, version, elected, api.clock.wall(), msgspec.Raw(current))
+            data = {_KEY: msgspec.json.encode(report).decode()}
+            try:
+                await configmaps.save(api, namespace, f"{name}-status", data, {"app.kubernetes.io/name": name})
+                written, written_at, failing = current, api.clock.now(), False
+            except ApiError as error:
+                if not failing:
+                    log.warning("cannot publish the report that `status` reads", cause=error)
+                failing = True
+                await asyncio.sleep(5 * _CHECK_SECONDS)
+        await asyncio.sleep(_CHECK_SECONDS)
+
+
+async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | None:
+    """The live leader, or else the latest one. Without `namespace`, look in all of them."""
+    path = resource_path("configmaps", namespace=namespace or "")
+    found = []
+    async for raw in api.items(path, {"fieldSelector": f"metadata.name={name}-status"}):
+        stored = decode(raw, configmaps.ConfigMap)
+        try:
+            report = msgspec.json.decode(stored.data.get(_KEY, ""), type=Report)
+        except msgspec.DecodeError:
+            continue
+        home = stored.metadata.namespace
+        found.append(Leader(home, report, await _is_alive(api, home, name, report)))
+    alive = [leader for leader in found if leader.alive]
+    if len(alive) > 1:
+        homes = " and ".join(leader.namespace for leader in alive)
+        raise Fatal(f"{name} has a leader in each of {homes}; choose one with --namespace, and stop the others")
+    return max(alive or found, key=lambda leader: leader.report.written_at, default=None)
+
+
+async def _is_alive(api: Api, namespace: str, name: str, report: Report) -> bool:
+    if not report.elected:
+        return api.clock.wall() - report.written_at < 1.5 * _REWRITE_SECONDS
+    raw = await api.find(resource_path("leases", name, namespace=namespace, group=LEASES))
+    if raw is None:
+        return False
+    spec = decode(raw, Lease).spec
+    if not spec.holder_identity or not spec.renew_time:
+        return False
+    return api.clock.wall() < parse_timestamp(spec.renew_time) + (spec.lease_duration_seconds or 0) + 1

@@ -1,0 +1,174 @@
+"""The life of a controller: load the caches, stand by, lead, and stop.
+
+Every background task belongs to one task group, so one that dies takes the process down with it.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from prometheus_client import CollectorRegistry, Gauge
+
+from kubeloop import report
+from kubeloop.api import Api
+from kubeloop.clock import Clock
+from kubeloop.contact import PROBE_SECONDS
+from kubeloop.election import Election, Timing
+from kubeloop.errors import ApiError
+from kubeloop.events import Recorder
+from kubeloop.logs import Log
+from kubeloop.objects import LEASES
+from kubeloop.permissions import Permission, permissions, require
+from kubeloop.watch import Watch
+from kubeloop.wire import Request, Transport, resource_path
+
+log = Log(__name__)
+
+_FLUSH_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Options:
+    """The settings that both processes have."""
+
+    name: str
+    """Of the executable, its Lease and its report."""
+    event_source: str
+    identity: str
+    namespace: str
+    version: str = ""
+    dry_run: bool = False
+    leader_elect: bool = True
+    timing: Timing = field(default_factory=Timing)
+    qps: float = 0
+    burst: int = 0
+
+
+class Controller(Protocol):
+    def permissions(self) -> Sequence[Permission]:
+        """What it cannot work without."""
+
+    async def observe(self) -> None:
+        """Keep the caches current for ever, on a standby too."""
+
+    async def wait_loaded(self) -> None: ...
+
+    async def lead(self) -> None:
+        """Act until cancelled. It is called again for each new term, and at once in a dry run."""
+
+    def report(self) -> object:
+        """What the commands cannot read elsewhere, ready for JSON. Called every second, so keep it cheap."""
+
+
+def election_permissions(name: str, namespace: str) -> list[Permission]:
+    return [
+        *permissions("get update", "leases", group=LEASES, namespace=namespace, name=name),
+        *permissions("create", "leases", group=LEASES, namespace=namespace),
+    ]
+
+
+class Runtime:
+    def __init__(self, options: Options, transport: Transport, clock: Clock) -> None:
+        self.options = options
+        self.clock = clock
+        self.registry = CollectorRegistry()
+        self.api = Api(transport, clock, self.registry, qps=options.qps, burst=options.burst)
+        self.events = Recorder(self.api, source=options.event_source, reporter=options.name, identity=options.identity)
+        self.is_ready = False
+        self._election = (
+            Election(
+                self.api,
+                namespace=options.namespace,
+                name=options.name,
+                identity=options.identity,
+                timing=options.timing,
+            )
+            if options.leader_elect and not options.dry_run
+            else None
+        )
+        leading = Gauge(
+            "leader_election_master_status", "1 on the replica that acts.", ["name"], registry=self.registry
+        )
+        leading.labels(options.name).set_function(lambda: self.api.may_write())
+        self._staleness = Gauge(
+            "kubeloop_watch_staleness_seconds",
+            "Time since a watch last showed that its cache is current.",
+            ["resource"],
+            registry=self.registry,
+        )
+
+    def expose_staleness(self, watches: Mapping[str, Watch]) -> None:
+        for resource, watch in watches.items():
+            self._staleness.labels(resource).set_function(lambda watch=watch: self.clock.now() - watch.heard_at)  # type: ignore[misc]
+
+    async def run(self, controller: Controller, stop: asyncio.Event) -> None:
+        """Until `stop` is set. Then work ends first, events are flushed, and the Lease is released last."""
+        async with asyncio.TaskGroup() as tasks:
+            recording = tasks.create_task(self.events.run())
+            working = tasks.create_task(self._work(controller))
+            await stop.wait()
+            log.info("stopping")
+            working.cancel()
+            await asyncio.wait([working])
+            await self.events.flush(_FLUSH_SECONDS)
+            recording.cancel()
+        if self._election:
+            await self._election.release()
+
+    async def _work(self, controller: Controller) -> None:
+        options = self.options
+        wanted = list(controller.permissions())
+        if self._election:
+            wanted += election_permissions(options.name, options.namespace)
+        await require(self.api, wanted, read_only=options.dry_run)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(controller.observe())
+            tasks.create_task(self._keep_asking())
+            await controller.wait_loaded()
+            self.is_ready = True
+            log.info("caches are loaded", identity=options.identity, namespace=options.namespace)
+            if options.dry_run:
+                log.info("dry run: nothing will be written")
+                await controller.lead()
+            elif self._election:
+                await self._campaign(controller, self._election)
+            else:
+                self.api.may_write = lambda: True
+                await self._lead(controller)
+
+    async def _campaign(self, controller: Controller, election: Election) -> None:
+        self.api.may_write = election.is_leading
+        while True:
+            await election.acquire()
+            log.info("leading", identity=self.options.identity)
+            async with asyncio.TaskGroup() as tasks:
+                term = tasks.create_task(self._lead(controller))
+                await election.hold()
+                term.cancel()
+            log.warning("lost the Lease, so standing by", identity=self.options.identity)
+
+    async def _lead(self, controller: Controller) -> None:
+        options = self.options
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(controller.lead())
+            await report.publish(
+                self.api,
+                controller.report,
+                namespace=options.namespace,
+                name=options.name,
+                identity=options.identity,
+                version=options.version,
+                elected=self._election is not None,
+            )
+
+    async def _keep_asking(self) -> None:
+        """An outage is only noticed while something is being asked. The election usually asks often enough."""
+        path = resource_path("leases", self.options.name, namespace=self.options.namespace, group=LEASES)
+        while True:
+            idle_seconds = self.clock.now() - self.api.contact.answered_at
+            if idle_seconds >= PROBE_SECONDS:
+                with contextlib.suppress(ApiError):  # A 404 is as good an answer as any.
+                    await self.api.send(Request("GET", path, reserved=True), PROBE_SECONDS)
+            await asyncio.sleep(max(1.0, self.api.contact.answered_at + PROBE_SECONDS - self.clock.now()))

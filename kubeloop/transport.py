@@ -1,0 +1,142 @@
+"""HTTP to the API server over aiohttp, with credentials that follow their rotation."""
+
+import asyncio
+import contextlib
+import functools
+import ssl
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextvars import ContextVar
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any
+from urllib.parse import urlencode
+
+import aiohttp
+from aiohttp.connector import Connection
+from yarl import URL
+
+from kubeloop.credentials import Credentials, load_credentials
+from kubeloop.errors import ApiError, Fatal, Untrusted
+from kubeloop.logs import Log
+from kubeloop.wire import Request, Response
+
+log = Log(__name__)
+
+_RELOAD_SECONDS = 60
+_before_send: ContextVar[Callable[[], None] | None] = ContextVar("before_send", default=None)
+
+
+class _Connector(aiohttp.TCPConnector):
+    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
+        # Connecting can take seconds, and what justified a write may lapse meanwhile.
+        connection = await super().connect(*args, **kwargs)
+        try:
+            if check := _before_send.get():
+                check()
+        except ApiError:
+            connection.release()
+            raise
+        return connection
+
+
+class HttpTransport:
+    def __init__(self, credentials: Credentials, *, user_agent: str) -> None:
+        self.credentials = credentials
+        self._ssl = _ssl_context(credentials)
+        self._rejected = asyncio.Event()
+        self._sessions = {
+            reserved: aiohttp.ClientSession(
+                connector=_Connector(limit=0),
+                timeout=aiohttp.ClientTimeout(),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # Compressing a list costs the server more than sending it does.
+                headers={"User-Agent": user_agent, "Accept": "application/json", "Accept-Encoding": "identity"},
+            )
+            for reserved in (False, True)
+        }
+
+    async def close(self) -> None:
+        for session in self._sessions.values():
+            await session.close()
+
+    async def follow_rotation(self, kubeconfig: str | None, context: str | None) -> None:
+        """Reread the credentials every minute, and at once after a 401."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._rejected.wait(), _RELOAD_SECONDS)
+            self._rejected.clear()
+            try:
+                fresh = await asyncio.wait_for(load_credentials(kubeconfig, context), _RELOAD_SECONDS)
+                if fresh.server != self.credentials.server:
+                    # `kubectl config use-context` must never turn a running controller on another cluster.
+                    raise Fatal("the kubeconfig now names another server; restart to follow it")
+                if fresh.certificates != self.credentials.certificates:
+                    self._ssl = _ssl_context(fresh)
+                self.credentials = fresh
+            except (Fatal, TimeoutError) as error:
+                log.warning("keeping the old credentials", cause=str(error) or "reading new ones timed out")
+            await asyncio.sleep(1)
+
+    async def send(self, request: Request) -> Response:
+        with _as_api_error():
+            async with await self._open(request) as response:
+                retry_after = response.headers.get("Retry-After", "")
+                return Response(
+                    response.status,
+                    await response.read(),
+                    retry_after=float(retry_after) if retry_after.isdecimal() else None,
+                    date=_parse_date(response.headers.get("Date", "")),
+                )
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
+        with _as_api_error():
+            async with await self._open(request) as response:
+                if response.status != 200:
+                    raise ApiError.from_body(response.status, await response.read())
+                yield response.content.iter_any()
+
+    async def _open(self, request: Request) -> aiohttp.ClientResponse:
+        credentials = self.credentials
+        headers = {"Content-Type": request.content_type} if request.body else {}
+        if credentials.authorization:
+            headers["Authorization"] = credentials.authorization
+        query = f"?{urlencode(request.params)}" if request.params else ""
+        _before_send.set(request.before_send)
+        response = await self._sessions[request.reserved].request(
+            request.method,
+            URL(credentials.server + request.path + query, encoded=True),
+            data=request.body,
+            headers=headers,
+            ssl=self._ssl,
+            server_hostname=credentials.server_name,
+            proxy=credentials.proxy,
+            allow_redirects=False,
+        )
+        if response.status == 401:
+            self._rejected.set()
+        return response
+
+
+def _ssl_context(credentials: Credentials) -> ssl.SSLContext:
+    try:
+        return credentials.ssl_context()
+    except OSError as error:
+        raise Fatal(f"cannot load the kubeconfig's certificates: {error}; replace them") from error
+
+
+@functools.lru_cache(maxsize=1)
+def _parse_date(header: str) -> float | None:
+    parsed = parsedate_tz(header)
+    return float(mktime_tz(parsed)) if parsed else None
+
+
+@contextlib.contextmanager
+def _as_api_error() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.ClientConnectorCertificateError as error:
+        raise Untrusted(0, f"the API server's certificate is not trusted: {error.certificate_error}") from error
+    except aiohttp.ClientResponseError as error:  # Its text would include the request's headers.
+        raise ApiError(0, f"no answer from the API server: {error.message}") from error
+    except (aiohttp.ClientError, OSError) as error:
+        raise ApiError(0, f"no answer from the API server: {str(error) or type(error).__name__}") from error
