@@ -1,0 +1,1 @@
+"""The EvictionPolicy resource: its model, its definition, how it matches pods, and its status."""

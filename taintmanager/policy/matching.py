@@ -1,0 +1,79 @@
+"""Policies as the decisions see them, and which one decides a pod."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Literal
+
+from kubeloop.objects import HEALTH_TAINTS
+from taintmanager.selectors import Selector, selects
+from taintmanager.settings import HookSpec
+
+GROUP = "taintmanager.dev/v1alpha1"
+RESOURCE = "evictionpolicies"
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    name: str
+    uid: str = ""
+    generation: int = 0
+    priority: int = 0
+    namespace_selector: Selector = ()
+    pod_selector: Selector = ()
+    taint_keys: frozenset[str] = frozenset()
+    """Empty matches every taint."""
+    local_storage: bool | None = None
+    action: Literal["Review", "Hold", "Evict"] = "Review"
+    evict_after: float | None = None
+    max_hold: float | None = None
+    group_by_label: str = ""
+    respects_budgets: bool = False
+    hook: HookSpec | None = None
+    """None stands for the hook given by flags."""
+    problem: str = ""
+    """Why it cannot be used. Such a policy holds the pods that it matches."""
+
+    def covers(self, taint_key: str) -> bool:
+        """Either health taint stands for both."""
+        if taint_key in HEALTH_TAINTS and self.taint_keys & HEALTH_TAINTS:
+            return True
+        return not self.taint_keys or taint_key in self.taint_keys
+
+
+class Unknown(Enum):
+    """A fact that has to be read before a policy can be chosen."""
+
+    NAMESPACE = "namespace"
+    VOLUMES = "volumes"
+
+
+def ranked(policies: Iterable[Policy]) -> tuple[Policy, ...]:
+    return tuple(sorted(policies, key=lambda policy: (-policy.priority, policy.name)))
+
+
+def choose(
+    policies: Sequence[Policy],
+    *,
+    labels: Mapping[str, str],
+    namespace_labels: Mapping[str, str] | None,
+    taint_keys: Sequence[str],
+    has_local_storage: bool | None,
+) -> Policy | Unknown | None:
+    """The first of the `ranked` policies that matches. `taint_keys` are those that the pod does not tolerate for ever.
+
+    A fact given as None is asked for only if the choice turns on it.
+    """
+    for policy in policies:
+        if not selects(policy.pod_selector, labels) or not any(map(policy.covers, taint_keys)):
+            continue
+        if policy.namespace_selector:
+            if namespace_labels is None:
+                return Unknown.NAMESPACE
+            if not selects(policy.namespace_selector, namespace_labels):
+                continue
+        if policy.local_storage is not None and has_local_storage is None:
+            return Unknown.VOLUMES
+        if policy.local_storage in (None, has_local_storage):
+            return policy
+    return None

@@ -1,0 +1,34 @@
+"""What the flags decide."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, slots=True)
+class CredentialFiles:
+    ca: str | None = None
+    token: str | None = None
+    cert: str | None = None
+    key: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class HookSpec:
+    """Whom to ask, and what to do when no answer comes. Exactly one of `url` and `plugin` is set."""
+
+    url: str = ""
+    plugin: str = ""
+    format: Literal["review", "opa"] = "review"
+    timeout: float = 10.0
+    failure_policy: Literal["hold", "evict"] = "hold"
+    secret_name: str = ""
+    files: CredentialFiles | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    hook: HookSpec | None = None
+    settle_period: float = 90.0
+    pod_selector: str = ""
+    fast_eviction_fraction: float = 0.1
+    pod_eviction_rate: float = 10.0
