@@ -1,0 +1,87 @@
+"""The CustomResourceDefinition of EvictionPolicy, made from the model so that the two cannot disagree.
+
+`python -m taintmanager.policy.crd > manifests/base/crd.yaml` renews the shipped copy.
+"""
+
+import sys
+from typing import Any
+
+import yaml
+
+from taintmanager.policy.matching import GROUP, RESOURCE
+from taintmanager.policy.model import EvictionPolicy
+
+Schema = dict[str, Any]
+
+_COLUMNS = (
+    ("Priority", "integer", ".spec.priority"),
+    ("Action", "string", ".spec.action"),
+    ("Ready", "string", '.status.conditions[?(@.type=="Ready")].status'),
+    ("Hook", "string", '.status.conditions[?(@.type=="HookHealthy")].reason'),
+    ("Held", "integer", ".status.heldPods"),
+    ("Evicted", "integer", ".status.evictedPods"),
+    ("Age", "date", ".metadata.creationTimestamp"),
+)
+# Kubernetes has no use for titles, and refuses the other two. CEL checks a map's keys instead.
+_DROPPED = ("title", "$defs", "propertyNames")
+
+
+def definition() -> Schema:
+    group, version = GROUP.split("/")
+    kind = EvictionPolicy.__name__
+    generated = EvictionPolicy.model_json_schema()
+    schema = _structural(generated, generated["$defs"])
+    schema["properties"]["spec"]["default"] = {}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{RESOURCE}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "listKind": f"{kind}List", "plural": RESOURCE, "singular": kind.lower()},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "additionalPrinterColumns": [
+                        {"name": name, "type": type_, "jsonPath": path} for name, type_, path in _COLUMNS
+                    ],
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+def render() -> str:
+    heading = "# Written by `python -m taintmanager.policy.crd`. Change taintmanager/policy/model.py instead.\n"
+    return heading + yaml.dump(definition(), Dumper=_WithoutAliases, sort_keys=False, width=120)
+
+
+class _WithoutAliases(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
+    """JSON Schema as Kubernetes takes it: no references, and absent where pydantic says null."""
+    schema = {key: value for key, value in schema.items() if key not in _DROPPED and value is not None}
+    if options := schema.pop("anyOf", None):
+        (given,) = (option for option in options if option != {"type": "null"})
+        return _structural(given | schema, definitions)
+    if reference := schema.pop("$ref", None):
+        return _structural(definitions[reference.rpartition("/")[2]] | schema, definitions)
+    if patterns := schema.pop("patternProperties", None):
+        (schema["additionalProperties"],) = patterns.values()
+    if "properties" in schema:
+        schema["properties"] = {name: _structural(each, definitions) for name, each in schema["properties"].items()}
+    return schema | {
+        key: _structural(schema[key], definitions) for key in ("items", "additionalProperties") if key in schema
+    }
+
+
+if __name__ == "__main__":
+    sys.stdout.write(render())

@@ -1,0 +1,320 @@
+"""The fields of an EvictionPolicy, and how a stored one becomes a `Policy`.
+
+The API server enforces the same rules through the definition in `crd`, but an object can outlive the definition that
+admitted it. One that breaks a rule is never dropped, which would release its pods: it holds all that it might match.
+"""
+
+import re
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import msgspec
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+from kubeloop import durations
+from kubeloop.objects import View
+from kubeloop.text import plain
+from taintmanager.policy.matching import Policy
+from taintmanager.selectors import Requirement, Selector
+from taintmanager.settings import HookSpec
+
+T = TypeVar("T")
+
+_PRIORITY_LIMIT = 2**31
+"""One more than any policy may ask for."""
+
+_SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_KEY = rf"^({_SUBDOMAIN}/)?{_NAME}$"
+_KEY_ADVICE = "must be a key alone, such as app or example.com/name"
+_URL = r"^https?://[^\s/?#]+([/?#]\S*)?$"
+_URL_ADVICE = "must be a URL such as https://host:8443/review"
+_SECRET_ADVICE = "must be the name of a Secret in taint-manager's namespace"
+_VALUES_ADVICE = "In and NotIn need values, and Exists and DoesNotExist take none"
+_HOOK_ADVICE = "needs a url; to use the hook given by flags, leave out its other fields too"
+_TIMEOUT_ADVICE = "must be longer than zero"
+
+
+def _rules(*rules: tuple[str, str]) -> dict[str, Any]:
+    """CEL for the API server, each with what to tell the user."""
+    return {"x-kubernetes-validations": [{"rule": rule, "message": message} for rule, message in rules]}
+
+
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+def _duration(text: str) -> str:
+    durations.parse_duration(text)
+    return text
+
+
+def _positive(text: str) -> str:
+    if durations.parse_duration(text) <= 0:
+        raise ValueError(_TIMEOUT_ADVICE)
+    return text
+
+
+_IS_DURATION = f"self.matches(r'{durations.PATTERN}')"
+_DURATION_RULE = (
+    f"{_IS_DURATION} && duration(self) <= duration('{durations.LONGEST_SECONDS}s')",
+    "must be a duration in h, m, s or ms, such as 90s or 1h30m",
+)
+
+Key = Annotated[str, Field(max_length=317, json_schema_extra={"pattern": _KEY}), _matching(_KEY, _KEY_ADVICE)]
+LabelValue = Annotated[
+    str,
+    Field(max_length=63, json_schema_extra={"pattern": f"^({_NAME})?$"}),
+    _matching(f"({_NAME})?", "must be a label's value: letters and digits, with -, _ or . between them"),
+]
+Duration = Annotated[str, Field(max_length=64, json_schema_extra=_rules(_DURATION_RULE)), AfterValidator(_duration)]
+Timeout = Annotated[
+    str,
+    Field(
+        max_length=64,
+        json_schema_extra=_rules(
+            _DURATION_RULE, (f"!{_IS_DURATION} || duration(self) >= duration('1us')", _TIMEOUT_ADVICE)
+        ),
+    ),
+    AfterValidator(_positive),
+]
+Url = Annotated[
+    str,
+    Field(max_length=2048, json_schema_extra=_rules((f"self.matches(r'{_URL}')", _URL_ADVICE))),
+    _matching(_URL, _URL_ADVICE),
+]
+SecretName = Annotated[
+    str,
+    Field(max_length=253, json_schema_extra=_rules((f"self.matches('^{_SUBDOMAIN}$')", _SECRET_ADVICE))),
+    _matching(_SUBDOMAIN, _SECRET_ADVICE),
+]
+Labels = Annotated[
+    dict[Key, LabelValue],
+    Field(
+        max_length=64, json_schema_extra=_rules((f"self.all(key, key.matches('{_KEY}'))", f"each key {_KEY_ADVICE}"))
+    ),
+]
+Priority = Annotated[int, Field(ge=-_PRIORITY_LIMIT, le=_PRIORITY_LIMIT - 1, json_schema_extra={"format": "int32"})]
+# An empty list would read as "no taint" and act as "every taint".
+TaintKeys = Annotated[list[Key], Field(min_length=1, max_length=64)]
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, strict=True, alias_generator=to_camel, use_attribute_docstrings=True)
+
+
+class Expression(Model):
+    model_config = ConfigDict(
+        json_schema_extra=_rules(
+            ("(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)", _VALUES_ADVICE)
+        )
+    )
+
+    key: Key
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
+    values: Annotated[list[LabelValue], Field(max_length=1024)] | None = None
+
+    @model_validator(mode="after")
+    def _values_suit_the_operator(self) -> Self:
+        if (self.operator in ("In", "NotIn")) != bool(self.values):
+            raise ValueError(_VALUES_ADVICE)
+        return self
+
+
+class LabelSelector(Model):
+    match_labels: Labels | None = None
+    match_expressions: Annotated[list[Expression], Field(max_length=64)] | None = None
+
+
+class Match(Model):
+    namespace_selector: LabelSelector | None = None
+    """The labels of the pod's namespace."""
+    pod_selector: LabelSelector | None = None
+    """The pod's labels."""
+    taint_keys: TaintKeys | None = None
+    """Keys of NoExecute taints. Either of not-ready and unreachable stands for both."""
+    local_storage: bool | None = None
+    """Whether the pod has a volume that cannot leave its node."""
+
+
+class Hook(Model):
+    model_config = ConfigDict(
+        json_schema_extra=_rules(
+            (
+                "has(self.url) || "
+                "!(has(self.format) || has(self.timeout) || has(self.failurePolicy) || has(self.secretName))",
+                _HOOK_ADVICE,
+            )
+        )
+    )
+
+    url: Url | None = None
+    """Where reviews are posted."""
+    format: Literal["Review", "OPA"] | None = None
+    """Review, the default, or OPA for the Data API of Open Policy Agent."""
+    timeout: Timeout | None = None
+    """For one try. The default is 10s."""
+    failure_policy: Literal["Hold", "Evict"] | None = None
+    """When the hook gives no answer: Hold, the default, or Evict after three tries."""
+    secret_name: SecretName | None = None
+    """A Secret in taint-manager's namespace with any of ca.crt, token, tls.crt and tls.key."""
+
+    @model_validator(mode="after")
+    def _has_a_url(self) -> Self:
+        if self.url is None and self.model_dump(exclude_none=True):
+            raise ValueError(_HOOK_ADVICE)
+        return self
+
+
+class Spec(Model):
+    priority: Priority = 0
+    """The highest matching policy decides. Ties go to the first by name."""
+    match: Match | None = None
+    """All that is given must match. With nothing given, every pod and taint does."""
+    action: Literal["Review", "Hold", "Evict"] = "Review"
+    """What happens to a pod that is due. Review asks the hook, if there is one. Hold keeps it. Evict asks nobody."""
+    evict_after: Duration | None = None
+    """Replaces a timed or missing toleration of the matched taints, but never a permanent one."""
+    max_hold: Duration | None = None
+    """This long after it became due, a pod is evicted whatever the hook or Hold says."""
+    group_by_label: Key | None = None
+    """Pods of a namespace that share this label's value are reviewed one at a time. The default is by owner."""
+    respect_disruption_budgets: bool | None = None
+    """Evict through the Eviction API, so that a PodDisruptionBudget can refuse."""
+    hook: Hook | None = None
+    """Whom Review asks. The default is the hook given by taint-manager's flags."""
+
+
+class Condition(Model):
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str
+    message: str
+    observed_generation: int
+    last_transition_time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+
+
+class Status(Model):
+    observed_generation: int | None = None
+    """The generation of the policy that taint-manager acts on."""
+    conditions: list[Condition] | None = Field(
+        None, json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]}
+    )
+    """Ready, and HookHealthy if the policy asks a hook."""
+    held_pods: int | None = None
+    """Pods that are due under this policy and still there."""
+    evicted_pods: int | None = None
+    """Pods evicted under this policy since it was created."""
+
+
+class EvictionPolicy(Model):
+    """Decides whether and when taint-manager evicts the pods that it matches."""
+
+    spec: Spec = Spec()
+    status: Status | None = None
+
+
+class _Metadata(View, frozen=True):
+    name: str = ""
+    uid: str = ""
+    generation: int = 0
+
+
+class _Stored(View, frozen=True):
+    metadata: _Metadata = _Metadata()
+    spec: msgspec.Raw = msgspec.Raw(b"null")
+
+
+_SPEC: TypeAdapter[Spec | None] = TypeAdapter(Spec | None)
+
+
+def parse_policy(raw: bytes) -> Policy:
+    """Never raises for an object from the API server. One that cannot be used has a `problem`."""
+    stored = msgspec.json.decode(raw, type=_Stored)
+    problem = ""
+    try:
+        spec = _SPEC.validate_json(bytes(stored.spec)) or Spec()
+    except ValidationError as error:
+        spec, problem = _readable_part(stored.spec), _describe(error)
+    match = spec.match or Match()
+    return Policy(
+        name=stored.metadata.name,
+        uid=stored.metadata.uid,
+        generation=stored.metadata.generation,
+        priority=spec.priority,
+        namespace_selector=_selector(match.namespace_selector),
+        pod_selector=_selector(match.pod_selector),
+        taint_keys=frozenset(match.taint_keys or ()),
+        local_storage=match.local_storage,
+        action=spec.action,
+        evict_after=_seconds(spec.evict_after),
+        max_hold=_seconds(spec.max_hold),
+        group_by_label=spec.group_by_label or "",
+        respects_budgets=bool(spec.respect_disruption_budgets),
+        hook=_hook(spec.hook),
+        problem=problem,
+    )
+
+
+def _readable_part(raw: msgspec.Raw) -> Spec:
+    """A Hold on everything that the policy may have meant, at a priority no lower than it may have meant."""
+    spec = _members(raw)
+    readable = {
+        name: msgspec.json.decode(value)
+        for name, value in _members(spec.get("match")).items()
+        if _read(Match, {name: value}) is not None
+    }
+    ranking = _read(Spec, {name: value for name, value in spec.items() if name == "priority"})
+    priority = _PRIORITY_LIMIT if ranking is None or not spec else ranking.priority
+    return Spec.model_construct(priority=priority, match=Match.model_validate(readable), action="Hold")
+
+
+def _members(raw: msgspec.Raw | None) -> dict[str, msgspec.Raw]:
+    try:
+        return {} if raw is None else msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+    except msgspec.ValidationError:
+        return {}
+
+
+def _read(model: type[T], members: dict[str, msgspec.Raw]) -> T | None:
+    try:
+        return TypeAdapter(model).validate_json(msgspec.json.encode(members))
+    except ValidationError:
+        return None
+
+
+def _describe(error: ValidationError) -> str:
+    """Without the offending value, which may be a URL with a password in it."""
+    first = error.errors(include_input=False)[0]
+    place = ".".join(map(str, ("spec", *first["loc"])))
+    cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return f"{plain(place, 100)}: {plain(cause, 150)}; mend it with kubectl edit"
+
+
+def _selector(selector: LabelSelector | None) -> Selector:
+    selector = selector or LabelSelector()
+    return (
+        *(Requirement(key, "In", (value,)) for key, value in (selector.match_labels or {}).items()),
+        *(Requirement(each.key, each.operator, tuple(each.values or ())) for each in selector.match_expressions or ()),
+    )
+
+
+def _seconds(duration: str | None) -> float | None:
+    return None if duration is None else durations.parse_duration(duration)
+
+
+def _hook(hook: Hook | None) -> HookSpec | None:
+    if hook is None or hook.url is None:
+        return None
+    return HookSpec(
+        url=hook.url,
+        format="opa" if hook.format == "OPA" else "review",
+        timeout=durations.parse_duration(hook.timeout or "10s"),
+        failure_policy="evict" if hook.failure_policy == "Evict" else "hold",
+        secret_name=hook.secret_name or "",
+    )
