@@ -1,0 +1,92 @@
+"""What the API server does to JSON documents: patches, selectors and admission. Nothing is changed in place."""
+
+import re
+
+from kubesandbox.objects import NOT_READY, UNREACHABLE, toleration
+
+_MERGE_KEYS = {"conditions": "type", "ownerReferences": "uid"}
+_REQUIREMENT = re.compile(r"\s*(!?)([\w./-]+)\s*(?:(==|=|!=)\s*([\w.-]*)|\s(in|notin)\s*\(([^)]*)\))?\s*(?:,|$)")
+
+
+def merged(old, patch, *, strategic=True):
+    new = dict(old) if isinstance(old, dict) else {}
+    for key, value in patch.items():
+        if key.startswith("$setElementOrder"):
+            continue
+        if value is None:
+            new.pop(key, None)
+        elif isinstance(value, dict):
+            new[key] = merged(new.get(key), value, strategic=strategic)
+        elif strategic and key in _MERGE_KEYS:
+            new[key] = _merged_list(new.get(key) or [], value, _MERGE_KEYS[key])
+        else:
+            new[key] = value
+    return new
+
+
+def _merged_list(old, patches, key):
+    items = {item[key]: item for item in old}
+    for patch in patches:
+        if patch.get("$patch") == "delete":
+            items.pop(patch[key], None)
+        else:
+            items[patch[key]] = merged(items.get(patch[key]), patch)
+    return list(items.values())
+
+
+def without_empties(value):
+    """As Go's `omitempty` leaves a built-in object. Maps of labels and data keep their empty strings."""
+    if isinstance(value, list):
+        return [without_empties(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {}
+    for key, item in value.items():
+        if key in ("labels", "annotations", "data", "matchLabels"):
+            if item:
+                kept[key] = item
+        elif item is not None and item != "" and item != []:
+            kept[key] = without_empties(item) if isinstance(item, dict | list) else item
+    return kept
+
+
+def selector(params):
+    """A predicate on objects, from a request's `fieldSelector` and `labelSelector`. None selects everything."""
+    tests = [_field_test(term) for term in params.get("fieldSelector", "").split(",") if term]
+    tests += [_label_test(*found) for found in _REQUIREMENT.findall(params.get("labelSelector", ""))]
+    return (lambda item: all(test(item) for test in tests)) if tests else None
+
+
+def _field_test(term):
+    path, operator, wanted = re.split("(!=|==|=)", term, maxsplit=1)
+    part, field = path.split(".")
+    return lambda item: (item.get(part, {}).get(field, "") == wanted) != (operator == "!=")
+
+
+def _label_test(negated, key, operator, value, set_operator, values):
+    wanted = {value} if operator else {each.strip() for each in values.split(",")}
+    inverted = bool(negated) or operator == "!=" or set_operator == "notin"
+
+    def test(item):
+        labels = item["metadata"].get("labels", {})
+        return (labels.get(key) in wanted if operator or set_operator else key in labels) != inverted
+
+    return test
+
+
+def admitted(resource, item):
+    """What the default admission plugins add to a new object."""
+    if resource == "pods":
+        given = item["spec"].get("tolerations") or []
+        covered = {each.get("key", "") for each in given if each.get("effect", "") in ("", "NoExecute")}
+        added = [toleration(key, 300) for key in (NOT_READY, UNREACHABLE) if not covered & {key, ""}]
+        return merged(item, {"metadata": {"generation": 1}, "spec": {"tolerations": given + added}})
+    if resource == "nodes":
+        given = item.get("spec", {}).get("taints") or []
+        if not any((each["key"], each["effect"]) == (NOT_READY, "NoSchedule") for each in given):
+            return merged(item, {"spec": {"taints": [*given, {"key": NOT_READY, "effect": "NoSchedule"}]}})
+    if resource == "namespaces":
+        return merged(item, {"metadata": {"labels": {"kubernetes.io/metadata.name": item["metadata"]["name"]}}})
+    if resource == "evictionpolicies":
+        return merged(item, {"metadata": {"generation": 1}})
+    return item

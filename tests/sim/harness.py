@@ -1,0 +1,315 @@
+"""A whole cluster on virtual time, and the verbs of a story. The package's docstring lists them."""
+
+import asyncio
+import contextvars
+import copy
+import itertools
+import logging
+import math
+import random
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry
+
+from kubeloop.api import Api
+from kubeloop.clock import Clock
+from kubeloop.runtime import Options, Runtime
+from kubesandbox import objects
+from tests.sim.documents import merged
+from tests.sim.loop import PROCESS, VirtualLoop
+from tests.sim.network import Link, Network, Rule
+from tests.sim.server import CLUSTER_WIDE, EPOCH, POLICY_DEFINITION, RESOURCES, Server, key_of
+from tests.sim.standins import Hook, Kubelets
+
+_LOGGERS = [logging.getLogger(name) for name in ("kubeloop", "nodelifecycle", "taintmanager")]
+
+
+class Eviction(NamedTuple):
+    at: float
+    name: str
+    uid: str
+    user: str
+
+
+class Line(NamedTuple):
+    at: float
+    user: str | None
+    level: str
+    message: str
+    fields: dict
+
+    def __str__(self):
+        fields = " ".join(f"{key}={value}" for key, value in self.fields.items() if value is not None)
+        return f"{self.user}: {self.message} {fields}"
+
+
+class Replica:
+    def __init__(self, sim, options, build, skew):
+        self._loop = sim.loop
+        self._stop = asyncio.Event()
+        self.identity = options.identity
+        self.link = Link(sim.network, self.identity)
+        context = contextvars.Context()
+        context.run(PROCESS.set, self.identity)
+        self.runtime = Runtime(options, self.link, Clock(sim.wall() + skew))
+        self.controller = context.run(build, self.runtime)
+        self.task = sim.spawn(self.runtime.run(self.controller, self._stop), context=context)
+
+    @property
+    def is_running(self):
+        return not self.link.is_dead and not self.task.done()
+
+    @property
+    def is_leading(self):
+        return self.is_running and self.runtime.api.may_write()
+
+    def crash(self):
+        """SIGKILL: it sends nothing more, and what it has sent still lands."""
+        self.link.is_dead = True
+        self.thaw()
+        self.task.cancel()
+
+    def stop(self):
+        """SIGTERM. Advance to let it finish."""
+        self._stop.set()
+
+    def freeze(self):
+        self._loop.frozen.setdefault(self.identity, [])
+
+    def thaw(self):
+        self._loop.thaw(self.identity)
+
+    def metric(self, name, **labels):
+        return self.runtime.registry.get_sample_value(name, labels)
+
+
+class Simulation(logging.Handler):
+    """A context manager. Inside it the virtual loop counts as running, so controllers' parts can be built directly."""
+
+    def __init__(self, seed=0, *, log_level=logging.INFO):
+        super().__init__()
+        self._seed = seed
+        self._log_level = log_level
+        self._serials = itertools.count(1)
+        self.loop = VirtualLoop()
+        self.server = Server(self.loop)
+        self.network = Network(self.loop, self.server)
+        self.kubelets = Kubelets(self)
+        self.hook = Hook(self.loop)
+        self.replicas = []
+        self.logs = []
+        for name in ("default", "kube-system", "kube-node-lease"):
+            self.create(objects.namespace(name))
+
+    def __enter__(self):
+        self._outside = random.getstate(), [(logger.level, logger.propagate) for logger in _LOGGERS]
+        random.seed(self._seed)
+        for logger in _LOGGERS:
+            logger.addHandler(self)
+            logger.setLevel(self._log_level)
+            logger.propagate = False
+        asyncio._set_running_loop(self.loop)
+        return self
+
+    def __exit__(self, kind, *_):
+        try:
+            for replica in self.replicas:
+                replica.crash()
+            for task in list(self.loop.tasks):
+                task.cancel()
+            self.loop.run_to(self.now + 60, lambda: not self.loop.tasks)
+            assert kind or not self.loop.tasks, f"these outlive their cancellation: {list(self.loop.tasks)}"
+        finally:
+            asyncio._set_running_loop(None)
+            self.loop.close()
+            random.setstate(self._outside[0])
+            for logger, (level, propagate) in zip(_LOGGERS, self._outside[1], strict=True):
+                logger.removeHandler(self)
+                logger.setLevel(level)
+                logger.propagate = propagate
+
+    def emit(self, record):
+        fields = getattr(record, "fields", {})
+        self.logs.append(Line(self.now, PROCESS.get(), record.levelname, record.getMessage(), fields))
+
+    # Time
+
+    @property
+    def now(self):
+        return self.loop.now
+
+    def wall(self):
+        return self.server.wall()
+
+    def advance(self, seconds):
+        self.loop.run_to(self.now + seconds)
+
+    def until(self, condition, within=600):
+        """Advance until `condition()` holds, and return the time."""
+        self.loop.run_to(self.now + within, condition)
+        assert condition(), f"it did not happen within {within}s"
+        return self.now
+
+    def run(self, coroutine, within=600):
+        task = self.loop.create_task(coroutine)
+        self.until(task.done, within)
+        return task.result()
+
+    def spawn(self, coroutine, context=None):
+        """A background task. If it raises, so does `advance`."""
+
+        def check(task):
+            if not task.cancelled() and task.exception():
+                self.loop.failures.append(task.exception())
+
+        task = self.loop.create_task(coroutine, context=context)
+        task.add_done_callback(check)
+        return task
+
+    # Objects
+
+    def create(self, manifest):
+        resource = RESOURCES[manifest["kind"]]
+        if resource not in CLUSTER_WIDE and "namespace" not in manifest["metadata"]:
+            manifest = merged(manifest, {"metadata": {"namespace": "default"}})
+        return self.server.create(resource, manifest)
+
+    def apply(self, manifest):
+        """Create, or replace all but the metadata."""
+        resource = RESOURCES[manifest["kind"]]
+        if old := self.server.objects[resource].get(key_of(manifest)):
+            return self.server.store(resource, old, manifest | {"metadata": old["metadata"]})
+        return self.create(manifest)
+
+    def add_node(self, name, **keywords):
+        return self.create(self._restamped(objects.node(name, **keywords)))
+
+    def add_pod(self, name, node=None, **keywords):
+        return self.create(self._restamped(objects.pod(name, node, **keywords)))
+
+    def install_policies(self):
+        self.apply({"kind": "CustomResourceDefinition", "metadata": {"name": POLICY_DEFINITION}})
+
+    def add_policy(self, name, **spec):
+        """Installs the definition too, and replaces a policy of the same name. No defaults are filled in."""
+        self.install_policies()
+        kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
+        return self.apply(kind | {"metadata": {"name": name}, "spec": spec})
+
+    def get(self, resource, name, namespace="default"):
+        """None if there is no such object."""
+        return self.server.objects[resource].get(("" if resource in CLUSTER_WIDE else namespace, name))
+
+    def node(self, name):
+        return self.get("nodes", name)
+
+    def pod(self, name, namespace="default"):
+        return self.get("pods", name, namespace)
+
+    def items(self, resource):
+        return list(self.server.objects[resource].values())
+
+    def edit(self, resource, name, change, namespace="default"):
+        """`change` is given a copy to alter."""
+        old = self.get(resource, name, namespace)
+        change(new := copy.deepcopy(old))
+        return self.server.store(resource, old, new)
+
+    def patch(self, resource, name, patch, namespace="default"):
+        """A strategic merge patch of any part, the status included."""
+        old = self.get(resource, name, namespace)
+        return self.server.store(resource, old, merged(old, patch))
+
+    def remove(self, resource, name, namespace="default"):
+        """At once, with no grace period."""
+        self.server.store(resource, self.get(resource, name, namespace), None)
+
+    def taint(self, node, key, value="", *, effect="NoExecute", time_added=None):
+        """`time_added` is on the calendar: see `wall`."""
+        added = objects.taint(key, value, effect=effect, time_added=time_added)
+        self.patch("nodes", node, {"spec": {"taints": [*self._other_taints(node, key, effect), added]}})
+
+    def untaint(self, node, key, *, effect="NoExecute"):
+        self.patch("nodes", node, {"spec": {"taints": self._other_taints(node, key, effect)}})
+
+    def set_ready(self, node, status):
+        self.patch("nodes", node, {"status": {"conditions": [objects.node_condition("Ready", status, self.wall())]}})
+
+    def _other_taints(self, node, key, effect):
+        taints = self.node(node)["spec"].get("taints", ())
+        return [each for each in taints if (each["key"], each["effect"]) != (key, effect)]
+
+    def _restamped(self, manifest):
+        """The builders stamp conditions with the real time."""
+        for each in manifest.get("status", {}).get("conditions", ()):
+            each.update({key: objects.timestamp(self.wall()) for key in each if key.endswith("Time")})
+        return manifest
+
+    # Processes
+
+    def start(self, name, build, *, event_source="test", skew=0.0, **options):
+        """`build(runtime)` gives the controller. `skew` is how far this host's calendar is ahead of the server's."""
+        options = {"identity": f"{name}-{next(self._serials)}", "namespace": "kube-system"} | options
+        self.replicas.append(Replica(self, Options(name, event_source, **options), build, skew))
+        return self.replicas[-1]
+
+    def start_taint_manager(self, settings=None, **options):
+        from taintmanager.controller import TaintManager
+        from taintmanager.settings import Settings
+
+        def build(runtime):
+            return TaintManager(runtime, settings or Settings(), connect=self.hook.connect)
+
+        return self.start("taint-manager", build, event_source="taint-eviction-controller", **options)
+
+    def start_node_lifecycle(self, settings=None, **options):
+        from nodelifecycle.controller import NodeLifecycle
+        from nodelifecycle.settings import Settings
+
+        def build(runtime):
+            return NodeLifecycle(runtime, settings or Settings())
+
+        return self.start("node-lifecycle", build, event_source="node-controller", **options)
+
+    def connect(self, user="client", *, skew=0.0, **limits):
+        api = Api(Link(self.network, user), Clock(EPOCH + self.now + skew), CollectorRegistry(), **limits)
+        api.may_write = lambda: True
+        return api
+
+    def inject(self, status=None, *, delay=0.0, lands=False, times=math.inf, retry_after=None, **fields):
+        """Answer requests that match `fields` with `status`, or hold them up on their way for `delay` seconds."""
+        self.network.rules.append(Rule(fields, status, delay, lands, times, retry_after))
+        return self.network.rules[-1]
+
+    # The outcome
+
+    def requests(self, **fields):
+        return [call for call in self.network.calls if call.matches(fields)]
+
+    @property
+    def evictions(self):
+        """The pods that a controller's request deleted or made terminating, in order."""
+        return [
+            Eviction(write.at, write.old["metadata"]["name"], write.old["metadata"]["uid"], write.call.user)
+            for write in self.server.history
+            if is_eviction(write)
+        ]
+
+    @property
+    def evicted_at(self):
+        return {eviction.name: eviction.at for eviction in self.evictions}
+
+    def surviving_pods(self):
+        return {pod["metadata"]["name"] for pod in self.items("pods") if not objects.is_terminating(pod)}
+
+    def events(self, name=None):
+        return [event for event in self.items("events") if name in (None, event["involvedObject"]["name"])]
+
+    def logged(self, text):
+        return [line for line in self.logs if text in str(line)]
+
+
+def is_eviction(write):
+    if write.resource != "pods" or write.call is None or write.old is None or objects.is_terminating(write.old):
+        return False
+    return write.new is None or objects.is_terminating(write.new)
