@@ -1,6 +1,7 @@
 """The API server's own record of who did what, and when."""
 
 import json
+import threading
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from kubesandbox.api import Json
 
+ADMIN_USER = "sandbox-admin"
 KUBELET_USER = "sandbox-kubelet"
 WRITES = ("create", "update", "patch", "delete", "deletecollection")
 
@@ -51,13 +53,46 @@ class Request:
     def is_write(self) -> bool:
         return self.verb in WRITES
 
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.code < 300
 
-def read(path: Path, offset: int) -> list[Request]:
-    """The requests logged from this byte on. A watch is listed once, when it starts."""
-    with path.open("rb") as log:
-        log.seek(offset)
-        entries = [json.loads(line) for line in log if line.startswith(b'{"kind":"Event"') and line.endswith(b"\n")]
-    return [_request(entry) for entry in entries if entry["verb"] != "watch" or not _ends_a_stream(entry)]
+
+class AuditLog:
+    """Reads each entry once, so it is cheap to poll. A watch is listed when it starts."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._offset = 0
+        self._requests: list[Request] = []
+        self._reading = threading.Lock()
+
+    def select(self, wanted: dict[str, object]) -> list[Request]:
+        with self._reading:
+            self._catch_up()
+            found = list(self._requests)
+        for key, value in wanted.items():
+            found = [each for each in found if getattr(each, key) == value]
+        return found
+
+    def forget(self) -> None:
+        with self._reading:
+            self._offset = self._path.stat().st_size
+            self._requests.clear()
+
+    def _catch_up(self) -> None:
+        with self._path.open("rb") as log:
+            log.seek(self._offset)
+            for line in log:
+                if not line.endswith(b"\n"):
+                    break
+                self._offset += len(line)
+                try:
+                    entry = json.loads(line)
+                except ValueError:  # Cut short by a killed API server, or by `forget`.
+                    continue
+                if entry["verb"] != "watch" or not _ends_a_stream(entry):
+                    self._requests.append(_request(entry))
 
 
 def _ends_a_stream(entry: Json) -> bool:

@@ -36,7 +36,6 @@ class ControlPlane:
 
     def __init__(self, *, audit: bool = False, apiserver_flags: Sequence[str] = (), etcd_flags: Sequence[str] = ()):
         self._audits = audit
-        self._audit_offset = 0
         self._apiserver_flags = apiserver_flags
         self._etcd_flags = etcd_flags
         self._cleanup = ExitStack()
@@ -56,6 +55,7 @@ class ControlPlane:
         self.workspace = Workspace()
         self._cleanup.callback(self.workspace.close)
         self.folder = self.workspace.folder
+        self._audit_log = audit.AuditLog(self.folder / "audit.log")
         self.certificate, self.key = self.folder / "serving.crt", self.folder / "serving.key"
         credentials.write_loopback_certificate(self.certificate, self.key)
         credentials.write_key(self.folder / "service-accounts.key")
@@ -66,7 +66,7 @@ class ControlPlane:
         self._users = credentials.Users()
         self._cleanup.callback(self._users.close)
         self.token = secrets.token_hex(24)
-        (self.folder / "tokens.csv").write_text(f"{self.token},sandbox-admin,sandbox-admin,{ADMINS[0]}\n")
+        (self.folder / "tokens.csv").write_text(f"{self.token},{audit.ADMIN_USER},admin,{ADMINS[0]}\n")
         (self.folder / "token-webhook.json").write_text(credentials.kubeconfig_text(self._users.url, {}))
         (self.folder / "audit-policy.json").write_text(json.dumps(audit.POLICY))
         self.kubeconfig = self._write_kubeconfig(self.token, None)
@@ -119,13 +119,11 @@ class ControlPlane:
 
     def audit(self, **wanted: object) -> list[audit.Request]:
         """The logged requests with these fields, such as `verb="delete", resource="pods"`, oldest answer first."""
-        requests = audit.read(self.folder / "audit.log", self._audit_offset)
-        return [each for each in requests if all(getattr(each, key) == value for key, value in wanted.items())]
+        return self._audit_log.select(wanted)
 
     def forget_audit(self) -> None:
         """Make `audit` start from now."""
-        if self._audits:
-            self._audit_offset = (self.folder / "audit.log").stat().st_size
+        self._audit_log.forget()
 
     def _write_kubeconfig(self, token: str, proxy: Proxy | None) -> Path:
         text = credentials.kubeconfig_text(proxy.url if proxy else self.url, {"token": token}, self.certificate)

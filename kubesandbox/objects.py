@@ -166,5 +166,13 @@ def taint_keys(node: Json, effect: str = "NoExecute") -> set[str]:
     return {each["key"] for each in node["spec"].get("taints", []) if each["effect"] == effect}
 
 
+def uid_of(item: Json) -> str:
+    return str(item["metadata"]["uid"])
+
+
+def name_of(item: Json) -> str:
+    return str(item["metadata"]["name"])
+
+
 def is_terminating(pod: Json) -> bool:
     return "deletionTimestamp" in pod["metadata"]

@@ -59,5 +59,5 @@ class Wiper:
             self._api.patch(resource.plural, name, {"metadata": {"finalizers": None}}, namespace)
         self._api.delete(resource.plural, name, namespace, gracePeriodSeconds=0, propagationPolicy="Background")
         if resource.plural == "namespaces":
-            emptied = self._api.get("namespaces", name) | {"spec": {"finalizers": []}}
+            emptied: Json = self._api.get("namespaces", name) | {"spec": {"finalizers": []}}
             self._api.request("PUT", resource.path(name=name, subresource="finalize"), emptied)

@@ -1,0 +1,70 @@
+"""How `fail` and `recover` reach a sandbox that runs in another terminal. They can reach no other cluster.
+
+A running sandbox keeps a locked note in the cache folder. The lock dies with it, so a stale note misleads nobody.
+"""
+
+import fcntl
+import json
+import os
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from kubesandbox import objects
+from kubesandbox.api import Api
+from kubesandbox.binaries import cache_folder
+from kubesandbox.errors import SandboxError
+
+POWER_LABEL = "taintmanager.dev/sandbox-power"
+
+
+@contextmanager
+def announced(kubeconfig: Path) -> Iterator[None]:
+    """Let other terminals find this sandbox."""
+    folder = cache_folder() / "running"
+    folder.mkdir(parents=True, exist_ok=True)
+    draft, note = folder / f"{os.getpid()}.draft", folder / f"{os.getpid()}.sandbox"
+    with draft.open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(kubeconfig, end="", file=file, flush=True)
+        draft.rename(note)
+        try:
+            yield
+        finally:
+            note.unlink(missing_ok=True)
+
+
+def connect() -> Api:
+    """The running sandbox that `KUBECONFIG` names, or else the only one."""
+    running = list(_running())
+    chosen = [path for path in running if str(path) == os.environ.get("KUBECONFIG")] or running
+    if not chosen:
+        raise SandboxError("no sandbox is running: start one with `taint-sandbox up`")
+    if len(chosen) > 1:
+        raise SandboxError(f"{len(chosen)} sandboxes are running: export the KUBECONFIG of the one you mean")
+    config = json.loads(chosen[0].read_text())
+    server = config["clusters"][0]["cluster"]
+    trust = ssl.create_default_context(cafile=server["certificate-authority"])
+    return Api(server["server"], config["users"][0]["user"]["token"], trust)
+
+
+def set_power(api: Api, node: str, *, on: bool) -> None:
+    names = [objects.name_of(each) for each in api.items("nodes", labelSelector=POWER_LABEL)]
+    if node not in names:
+        raise SandboxError(f"the sandbox runs no kubelet for {node!r}: choose from {', '.join(names)}")
+    api.patch("nodes", node, {"metadata": {"labels": {POWER_LABEL: "on" if on else "off"}}})
+
+
+def _running() -> Iterator[Path]:
+    for note in (cache_folder() / "running").glob("*.sandbox"):
+        try:
+            with note.open() as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    yield Path(file.read())
+                else:
+                    note.unlink()
+        except FileNotFoundError:  # Its sandbox has just stopped.
+            continue
