@@ -1,0 +1,115 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: taint-manager
+  namespace: taint-system
+  labels:
+    app.kubernetes.io/name: taint-manager
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: taint-manager
+  labels:
+    app.kubernetes.io/name: taint-manager
+rules:
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, delete]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  # For policies that select by namespace, and for telling whether a pod's storage is local.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims, persistentvolumes]
+    verbs: [get]
+  # For policies that respect disruption budgets.
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  - apiGroups: [taintmanager.dev]
+    resources: [evictionpolicies]
+    verbs: [list, watch]
+  - apiGroups: [taintmanager.dev]
+    resources: [evictionpolicies/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: taint-manager
+  labels:
+    app.kubernetes.io/name: taint-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taint-manager}
+subjects:
+  - {kind: ServiceAccount, name: taint-manager, namespace: taint-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taint-manager
+  namespace: taint-system
+  labels:
+    app.kubernetes.io/name: taint-manager
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [taint-manager]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, list]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [taint-manager-status]
+    verbs: [update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames:
+      - taint-manager-clocks-0
+      - taint-manager-clocks-1
+      - taint-manager-clocks-2
+      - taint-manager-clocks-3
+      - taint-manager-clocks-4
+      - taint-manager-clocks-5
+      - taint-manager-clocks-6
+      - taint-manager-clocks-7
+      - taint-manager-clocks-8
+      - taint-manager-clocks-9
+      - taint-manager-clocks-a
+      - taint-manager-clocks-b
+      - taint-manager-clocks-c
+      - taint-manager-clocks-d
+      - taint-manager-clocks-e
+      - taint-manager-clocks-f
+    verbs: [update, delete]
+  # The credentials of policies' hooks.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taint-manager
+  namespace: taint-system
+  labels:
+    app.kubernetes.io/name: taint-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taint-manager}
+subjects:
+  - {kind: ServiceAccount, name: taint-manager, namespace: taint-system}

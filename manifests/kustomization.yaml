@@ -1,0 +1,5 @@
+# taint-manager and the EvictionPolicy definition. See docs/install.md, also before you delete this.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - base

@@ -1,0 +1,32 @@
+# Asks Open Policy Agent over TLS, and stops waiting for its approval after six hours. The pods are held until the
+# Secret exists:
+#   kubectl -n taint-system create secret generic opa --from-file=ca.crt --from-file=token
+apiVersion: taintmanager.dev/v1alpha1
+kind: EvictionPolicy
+metadata:
+  name: opa
+spec:
+  priority: 150
+  match:
+    namespaceSelector:
+      matchLabels:
+        example.com/tier: regulated
+  maxHold: 6h
+  hook:
+    url: https://opa.policy.svc:8181/v1/data/eviction/review
+    format: OPA
+    secretName: opa
+---
+# Lets the same pods fail over once someone has declared their node out of service.
+apiVersion: taintmanager.dev/v1alpha1
+kind: EvictionPolicy
+metadata:
+  name: opa-out-of-service
+spec:
+  priority: 151
+  match:
+    namespaceSelector:
+      matchLabels:
+        example.com/tier: regulated
+    taintKeys: [node.kubernetes.io/out-of-service]
+  action: Evict
