@@ -86,6 +86,11 @@ class NodePods(Generic[T]):
         self._nodes.pop(node, None)
         self._lists.forget(node)
 
+    def relist(self, node: str) -> None:
+        """For an owner that has found the node's pods out of date, as they are behind a stalled watch."""
+        if node in self._nodes:
+            self._lists.add(node)
+
     def is_listed(self, node: str) -> bool:
         return node in self._nodes and self._nodes[node].listed_version is not None
 
