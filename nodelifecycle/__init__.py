@@ -1,0 +1,1 @@
+"""The `node-lifecycle` process: heartbeats and conditions in, taints out."""

@@ -1,0 +1,97 @@
+"""Prints the leader's summary. All of it passes through `plain` and `Text`, so no name is read as markup."""
+
+import json
+from collections.abc import Iterable
+
+import click
+import msgspec
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kubeloop.clock import timestamp
+from kubeloop.errors import Fatal
+from kubeloop.report import Leader
+from kubeloop.text import plain
+from nodelifecycle.summary import Summary, ZoneSummary
+
+_PIPE_WIDTH = 1000
+"""Off a terminal no line is wrapped, so that `grep` finds whole rows."""
+
+
+def show(leader: Leader | None, *, as_json: bool) -> None:
+    """Raises Fatal, after printing what there is, unless a leader is at work."""
+    if leader is None:
+        raise Fatal("found no leader's report; start node-lifecycle without --dry-run, or check --namespace")
+    try:
+        summary = msgspec.json.decode(leader.report.state, type=Summary)
+    except msgspec.DecodeError as error:
+        raise Fatal(f"cannot read the leader's report: {error}; use its version, {leader.report.version}") from error
+    about = {
+        "identity": leader.report.identity,
+        "namespace": leader.namespace,
+        "version": leader.report.version,
+        "alive": leader.alive,
+        "reportedAt": timestamp(leader.report.written_at),
+    }
+    if as_json:
+        click.echo(json.dumps({"leader": about, **msgspec.to_builtins(summary)}, indent=2))
+    else:
+        console = Console()
+        if not console.is_terminal:
+            console.width = _PIPE_WIDTH
+        role = "Leader" if leader.alive else "Last leader"
+        console.print(_text("{}: {identity} in {namespace}, as of {reportedAt}".format(role, **about)))
+        _print(console, summary)
+    if not leader.alive:
+        raise Fatal("no replica leads, so this is the last leader's report; check that node-lifecycle is running")
+
+
+def _print(console: Console, summary: Summary) -> None:
+    if summary.all_zones_down:
+        console.print(_text("Every zone is down, so no node keeps a NoExecute health taint."), style="bold red")
+    zones = [
+        (zone.zone or "(none)", zone.taint, zone.state, zone.nodes, zone.unhealthy, f"{zone.rate:g}/s", zone.brake)
+        for zone in summary.zones
+    ]
+    _table(console, "Zones", "ZONE TAINT STATE NODES UNHEALTHY RATE BRAKE", zones, summary.zone_count)
+    queues = [(zone.zone or "(none)", zone.taint, zone.queued, _queue(zone)) for zone in summary.zones if zone.queued]
+    _table(console, "Queues", "ZONE TAINT WAITING NODES", queues, len(queues))
+    if summary.settings.get("rules-only"):
+        console.print(_text("\nRules only: heartbeats are left to the built-in controller."))
+    else:
+        silent = [
+            (
+                node.name,
+                node.zone or "(none)",
+                node.ready or "absent",
+                node.since or "late",
+                "yes" if node.tainted else "no",
+            )
+            for node in summary.silent
+        ]
+        _table(console, "Silent nodes", "NODE ZONE READY SINCE TAINTED", silent, summary.silent_count)
+    if summary.rules:
+        _table(console, "Rules", "RULE", [(rule,) for rule in summary.rules], summary.rule_count)
+
+
+def _queue(zone: ZoneSummary) -> str:
+    return ", ".join(zone.queue) + (", ..." if zone.queued > len(zone.queue) else "")
+
+
+def _table(console: Console, title: str, columns: str, rows: Iterable[Iterable[object]], total: int) -> None:
+    console.print(Text(f"\n{title}" if total else f"\n{title}: none", style="bold"))
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns.split():
+        table.add_column(column, overflow="fold")
+    for row in rows:
+        table.add_row(*map(_text, row))
+    if table.row_count:
+        console.print(table)
+    if total > table.row_count:
+        console.print(_text(f"and {total - table.row_count} more"))
+
+
+def _text(value: object) -> Text:
+    return Text(plain(str(value)))

@@ -1,0 +1,32 @@
+"""What a replica knows, leading or not. It outlives each term, so a standby takes over with warm records."""
+
+from kubeloop.runtime import Runtime
+from nodelifecycle.fleet import Fleet
+from nodelifecycle.heartbeats import Heartbeats
+from nodelifecycle.metrics import Metrics
+from nodelifecycle.nodes import Node
+from nodelifecycle.rules import Matches
+from nodelifecycle.settings import Settings
+from nodelifecycle.shadow import Shadow
+from nodelifecycle.sight import Sight
+
+
+class World:
+    def __init__(self, runtime: Runtime, settings: Settings) -> None:
+        self.settings = settings
+        self.api = runtime.api
+        self.clock = runtime.clock
+        self.events = runtime.events
+        self.dry_run = runtime.options.dry_run
+        self.metrics = Metrics(runtime.registry)
+        self.sight = Sight(settings.node_monitor_grace_period, self.clock.now())
+        self.heartbeats = Heartbeats(settings, self.sight)
+        self.matches = Matches(settings.rules)
+        self.shadow = Shadow(self.clock, self.heartbeats, self.metrics, settings) if self.dry_run else None
+        self.fleet = Fleet(runtime.api, self.shadow)
+        self.fleet.listeners.append(self._note_node)
+
+    def _note_node(self, old: Node | None, new: Node | None) -> None:
+        now = self.clock.now()
+        self.heartbeats.note_node(old, new, now=now, wall=self.clock.wall())
+        self.matches.note_node(old, new, now=now, after_gap=self.fleet.informer.relisting)
