@@ -1,5 +1,6 @@
 """Durations as Go writes them: `90s`, `1h30m`, `0`."""
 
+import math
 import re
 
 import durationpy
@@ -14,7 +15,10 @@ def parse_duration(text: str) -> float:
     text = text.strip()
     if not re.match(PATTERN, text):
         raise ValueError(f"{text[:40]!r} is not a duration; use units h, m, s or ms and no sign, as in 90s or 1h30m")
-    seconds: float = durationpy.from_str(text).total_seconds()
+    try:
+        seconds: float = durationpy.from_str(text).total_seconds()
+    except ValueError:  # The form is right, so it overflowed.
+        seconds = math.inf
     if seconds > LONGEST_SECONDS:
         raise ValueError(f"{text[:40]!r} is too long; the limit is 2562047h")
     return seconds
