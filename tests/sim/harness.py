@@ -79,7 +79,7 @@ class Replica:
     def thaw(self):
         self._loop.thaw(self.identity)
 
-    def metric(self, name, **labels):
+    def metric(self, name, /, **labels):
         return self.runtime.registry.get_sample_value(name, labels)
 
 
