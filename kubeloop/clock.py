@@ -7,12 +7,16 @@ are converted on the server's calendar rather than this host's, so two replicas 
 import asyncio
 from datetime import UTC, datetime
 
+_NEGLIGIBLE_SECONDS = 0.05
+
 
 class Clock:
     def __init__(self, wall: float) -> None:
         """`wall` is this host's idea of the Unix time, used until the server shows it to be wrong."""
         self.now = asyncio.get_running_loop().time
         self._offset = wall - self.now()
+        self.doubt_seconds = 0.0
+        """How far a conversion can be off. Once this host's clock has proved wrong, only whole seconds are known."""
 
     def wall(self) -> float:
         return self.now() + self._offset
@@ -25,7 +29,10 @@ class Clock:
 
     def calibrate(self, date: float, *, sent: float, received: float) -> None:
         """Move as little as it takes to agree with a `Date` header, which counts whole seconds."""
-        self._offset = min(max(self._offset, date - received), date + 1 - sent)
+        offset = min(max(self._offset, date - received), date + 1 - sent)
+        if abs(offset - self._offset) > _NEGLIGIBLE_SECONDS:
+            self.doubt_seconds = 1.0
+        self._offset = offset
 
 
 def timestamp(wall: float) -> str:

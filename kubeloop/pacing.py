@@ -25,6 +25,9 @@ class TokenBucket:
         self._empty_until = max(self._empty_until, now) + self._interval
         return wait
 
+    def refund(self) -> None:
+        self._empty_until -= self._interval
+
 
 def backoff(failures: int, *, first: float, longest: float) -> float:
     """The pause after so many failures in a row: doubling, jittered, and never above `longest`."""

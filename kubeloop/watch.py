@@ -7,7 +7,7 @@ silent connection, and is dropped.
 
 import asyncio
 import random
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +23,7 @@ log = Log(__name__)
 
 _WATCH_SECONDS = (10, 15)
 _OVERDUE_SECONDS = 5
+_ABSENT_SECONDS = 5
 _SHORTEST_SECONDS = 0.5
 _COMPLAINT_SECONDS = 30
 
@@ -53,7 +54,7 @@ _envelope = msgspec.json.Decoder(_Envelope).decode
 read_header = msgspec.json.Decoder(Header, strict=False).decode
 
 
-async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncIterator[list[Change | int]]:
+async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Change | int], None]:
     """A watch's events, a chunk's worth at a time. A bookmark is just its version, and an error is raised."""
     rest = b""
     async for chunk in chunks:
@@ -126,7 +127,7 @@ class Watch:
             return
         try:
             async with asyncio.timeout(seconds + _OVERDUE_SECONDS if installed else None) as self._deadline:
-                await (self._follow(seconds) if installed else asyncio.sleep(seconds))
+                await (self._follow(seconds) if installed else asyncio.sleep(_ABSENT_SECONDS))
         except TimeoutError:
             log.debug("dropped a watch", path=self._path)
         except ApiError as error:

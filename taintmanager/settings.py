@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-
-@dataclass(frozen=True, slots=True)
-class CredentialFiles:
-    ca: str | None = None
-    token: str | None = None
-    cert: str | None = None
-    key: str | None = None
+from hooks.credentials import CredentialFiles
 
 
 @dataclass(frozen=True, slots=True)

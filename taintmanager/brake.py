@@ -1,0 +1,73 @@
+"""Makes a mistake survivable: few nodes empty at full speed, and the pods of all others share a slow pace."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from kubeloop.clock import Clock
+from kubeloop.pacing import TokenBucket
+
+WINDOW_SECONDS = 300.0
+_FEWEST_FAST_NODES = 2
+_BURST = 2
+"""One more than a steady pace needs, so that a token that is given back is not lost."""
+
+
+def fast_node_limit(nodes: int, fraction: float) -> int:
+    return max(_FEWEST_FAST_NODES, math.floor(round(nodes * fraction, 6)))
+
+
+class Brake:
+    def __init__(self, clock: Clock, *, limit: Callable[[], int], rate: float) -> None:
+        self._clock = clock
+        self.limit = limit
+        self._bucket = TokenBucket(rate, _BURST) if rate > 0 else None
+        self._turn = asyncio.Lock()
+        self._under_way: Counter[str] = Counter()
+        self.fast: dict[str, float] = {}
+        """The nodes that have a place, and when each last lost a pod at full speed."""
+        self.on_change: Callable[[str], None] = lambda node: None
+
+    def has_place_for(self, node: str) -> bool:
+        return node in self.fast or len(self.fast) < self.limit()
+
+    def take_place(self, node: str) -> None:
+        self.fast.setdefault(node, -math.inf)
+        self._under_way[node] += 1
+
+    def leave_place(self, node: str, *, evicted: bool) -> None:
+        """A node whose pods were all held gives its place back."""
+        self._under_way[node] -= 1
+        if not self._under_way[node]:
+            del self._under_way[node]
+        if evicted:
+            self.note_eviction(node, self._clock.now())
+        elif node not in self._under_way and self.fast[node] == -math.inf:
+            del self.fast[node]
+
+    def note_eviction(self, node: str, at: float) -> None:
+        self.fast[node] = max(at, self.fast.get(node, at))
+        self.on_change(node)
+
+    def expire(self) -> None:
+        oldest = self._clock.now() - WINDOW_SECONDS
+        for node in [node for node, at in self.fast.items() if at < oldest and node not in self._under_way]:
+            del self.fast[node]
+            self.on_change(node)
+
+    async def take_token(self, is_wanted: Callable[[], bool]) -> bool:
+        """Wait for one of the shared evictions, first come first served, and take it if it is still wanted then."""
+        if self._bucket is None:
+            return False
+        async with self._turn:
+            if not is_wanted():
+                return False
+            await asyncio.sleep(self._bucket.wait_seconds(self._clock.now()))
+            if wanted := is_wanted():
+                self._bucket.reserve(self._clock.now())
+            return wanted
+
+    def give_token_back(self) -> None:
+        if self._bucket:
+            self._bucket.refund()

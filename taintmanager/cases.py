@@ -1,0 +1,121 @@
+"""What the leader remembers of one pod between looks at it."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kubeloop.pacing import backoff
+from taintmanager import conditions
+from taintmanager.clocks import TaintId
+from taintmanager.decision import Facts, Hold, Reason, Step, Verdict, decide
+from taintmanager.gates import Gate
+from taintmanager.objects import Pod
+from taintmanager.policy.matching import Policy, Unknown
+from taintmanager.settings import HookSpec
+from taintmanager.world import World
+
+LONGEST_RETRY_SECONDS = 15.0
+
+_KEEP = Verdict(Step.KEEP)
+_OF_AN_ATTEMPT = (Reason.VETOED, Reason.HOOK_FAILED, Reason.DISRUPTION_BUDGET, Reason.EVICTION_FAILED, Reason.WAITING)
+
+
+class Question(NamedTuple):
+    """What an attempt is about. When this changes, answers are void and pauses are over."""
+
+    step: Step
+    taints: tuple[TaintId, ...]
+    policy: Policy | None
+    hook: HookSpec | None
+
+
+class Setback(NamedTuple):
+    """An attempt that left the pod in place."""
+
+    hold: Hold | None = None
+    """None if it is too soon to say anything."""
+    retry_seconds: float | None = None
+    """None backs off."""
+
+
+@dataclass(slots=True, eq=False)
+class Case:
+    pod: Pod
+    seen_at: float
+    veto: str | None = None
+    """The reason, if the hook's last answer was a veto."""
+    is_claimed: bool = False
+    is_closed: bool = False
+    """It has gone, or we have evicted it."""
+    verdict: Verdict = _KEEP
+    question: Question | None = None
+    local_volumes: frozenset[str] | None = None
+    volumes_read_at: float = -math.inf
+
+    outcome: Hold | None = None
+    setbacks: int = 0
+    hook_failures: int = 0
+    retry_at: float = -math.inf
+    note_failures: int = 0
+    note_at: float = -math.inf
+
+    job: asyncio.Task[None] | None = None
+    is_interruptible: bool = False
+    gate: Gate | None = None
+    waiting_since: float = math.inf
+    told: Hold | float | Step | None = None
+    """What was last said of it: why it is held, its deadline, or just that something is pending."""
+
+    @property
+    def held(self) -> Hold | None:
+        return self.told if isinstance(self.told, Hold) else None
+
+    def facts(self, world: World) -> Facts:
+        has_local_storage = None if self.local_volumes is None else bool(self.local_volumes)
+        return world.facts(self.pod, seen_at=self.seen_at, has_local_storage=has_local_storage)
+
+    def is_ours(self, world: World) -> bool:
+        return self.is_claimed or world.is_ours(self.pod)
+
+    def assess(self, world: World, now: float) -> tuple[Verdict, Question | None]:
+        """The verdict from the caches as they are, and the question if there is anything to attempt."""
+        if self.is_closed or not self.is_ours(world):
+            return _KEEP, None
+        facts = self.facts(world)
+        verdict = decide(facts, now)
+        if facts.clocks is None or not (verdict.step is Step.EVICT or verdict.unknown is Unknown.VOLUMES):
+            return verdict, None
+        taints = tuple(sorted(clock.id for clock in facts.clocks.taints))
+        return verdict, Question(verdict.step, taints, verdict.policy, verdict.hook)
+
+    def ask(self, question: Question | None) -> None:
+        """Turn to a new question. Failures carry over for the same hook, or a flapping node could block a rescue."""
+        if question is None or self.question is None or question.hook != self.question.hook:
+            self.hook_failures, self.outcome = 0, None
+        self.question, self.setbacks, self.retry_at = question, 0, -math.inf
+
+    def suffer(self, setback: Setback, now: float) -> None:
+        self.setbacks += 1
+        self.outcome = setback.hold or self.outcome
+        pause = setback.retry_seconds
+        self.retry_at = now + (
+            backoff(self.setbacks, first=0.1, longest=LONGEST_RETRY_SECONDS) if pause is None else pause
+        )
+
+    def hold(self, now: float) -> Hold | None:
+        """Why the pod stays although it is due, as far as we can say yet."""
+        verdict = self.verdict
+        written = conditions.written(self.pod).get(conditions.HELD)
+        if verdict.step is Step.LEARN:
+            if verdict.deadline is None or now < verdict.deadline.at:
+                return written
+            if verdict.unknown is Unknown.NAMESPACE:
+                return written or Hold(
+                    Reason.FACTS_UNREADABLE, "its policy depends on its namespace, which is not read yet"
+                )
+            return self.outcome or written
+        if verdict.step is Step.EVICT:
+            # What an earlier leader wrote stands until our own attempt has something to say.
+            return self.outcome or (written if written and written.reason in _OF_AN_ATTEMPT else None)
+        return verdict.hold

@@ -1,0 +1,125 @@
+"""The `taint-manager` executable."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hooks.credentials import CredentialFiles
+from kubeloop import flags
+from kubeloop.process import run_controller
+from kubeloop.runtime import Runtime
+from kubeloop.transport import HttpTransport
+from taintmanager.controller import TaintManager
+from taintmanager.policy.standing import Standing
+from taintmanager.selectors import parse_selector
+from taintmanager.settings import HookSpec, Settings
+
+NAME = "taint-manager"
+_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def _selector(text: str) -> str:
+    parse_selector(text)
+    return text.strip()
+
+
+@click.group(invoke_without_command=True)
+@click.option("--hook-url", metavar="URL", help="Ask this service before each eviction.")
+@click.option("--hook-plugin", metavar="MODULE:FUNCTION", help="Ask this Python function instead.")
+@click.option("--hook-timeout", type=flags.POSITIVE_DURATION, default="10s", help="For one whole exchange.")
+@click.option(
+    "--hook-failure-policy",
+    type=click.Choice(["hold", "evict"], case_sensitive=False),
+    default="hold",
+    help="What to do while the hook fails. `evict` goes ahead after three tries, but never past a veto.",
+)
+@click.option(
+    "--hook-format",
+    type=click.Choice(["review", "opa"], case_sensitive=False),
+    default="review",
+    help="`opa` wraps the review in `input`, and reads the answer from `result`.",
+)
+@click.option("--hook-ca-file", type=_FILE, help="Trust only this authority for the hook.")
+@click.option("--hook-token-file", type=_FILE, help="Send this bearer token to the hook.")
+@click.option("--hook-cert-file", type=_FILE, help="Show this client certificate to the hook.")
+@click.option("--hook-key-file", type=_FILE, help="The client certificate's key.")
+@click.option(
+    "--settle-period",
+    type=flags.DURATION,
+    default="90s",
+    help="After a start or an outage, how long nodes that already had a health taint get to report.",
+)
+@click.option(
+    "--pod-selector",
+    type=flags.Parsed("selector", _selector),
+    help="Decide only the pods with these labels, written as for kubectl -l. Default: all pods.",
+)
+@click.option(
+    "--fast-eviction-fraction",
+    type=flags.number(0, 1),
+    default="0.1",
+    help="The share of nodes, and at least two, that may lose pods at full speed in any five minutes.",
+)
+@click.option(
+    "--pod-eviction-rate",
+    type=flags.number(0, 10_000),
+    default="10",
+    help="Evictions a second, shared by the pods of all further nodes. With 0 they wait.",
+)
+@flags.process_flags(http_address="127.0.0.1:8080")
+def cli(**given: Any) -> None:
+    """Evict pods that do not tolerate a NoExecute taint, after asking an optional hook.
+
+    Without a command, run the controller. Each flag is also an environment variable: --hook-url is
+    TAINT_MANAGER_HOOK_URL.
+    """
+    if click.get_current_context().invoked_subcommand is None:
+        settings = Settings(
+            hook=_hook(given),
+            settle_period=given["settle_period"],
+            pod_selector=given["pod_selector"] or "",
+            fast_eviction_fraction=given["fast_eviction_fraction"],
+            pod_eviction_rate=given["pod_eviction_rate"],
+        )
+        run_controller(NAME, "taint-eviction-controller", lambda runtime: _build(runtime, settings), given)
+
+
+def _hook(given: Mapping[str, Any]) -> HookSpec | None:
+    url, plugin = given["hook_url"], given["hook_plugin"]
+    names = [given[f"hook_{kind}_file"] for kind in ("ca", "token", "cert", "key")]
+    # An unset variable in `--hook-url=$URL` must not quietly mean "evict without asking".
+    if "" in (url, plugin):
+        raise click.UsageError("--hook-url or --hook-plugin is empty; give it a value, or leave it out to ask nobody")
+    if url and plugin:
+        raise click.UsageError("--hook-url and --hook-plugin are both given; keep one")
+    if any(names) and not url:
+        raise click.UsageError("the --hook-*-file flags need --hook-url; a policy's hook takes a secretName")
+    if not url and not plugin:
+        return None
+    return HookSpec(
+        url=url or "",
+        plugin=plugin or "",
+        format=given["hook_format"],
+        timeout=given["hook_timeout"],
+        failure_policy=given["hook_failure_policy"],
+        files=CredentialFiles(*names) if any(names) else None,
+    )
+
+
+def _build(runtime: Runtime, settings: Settings) -> TaintManager:
+    api = runtime.api
+
+    async def keep_status(standings: Callable[[], Mapping[str, Standing]]) -> None:
+        from taintmanager.policy import operator  # Only a leader with policies needs it.
+
+        transport = api.transport
+        assert isinstance(transport, HttpTransport)
+        await operator.keep_status(lambda: transport.credentials, standings, lambda: api.may_write())
+
+    return TaintManager(runtime, settings, keep_status=keep_status)
+
+
+def main() -> None:
+    flags.run_cli(cli, NAME)

@@ -1,0 +1,127 @@
+"""When each taint on a node was first seen. Whenever that is in doubt the clock starts afresh, which only delays.
+
+`timeAdded` never starts a clock, since `kubectl taint` sets none and other writers' clocks can be wrong. It serves
+only to recognise a taint after a gap in watching.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from kubeloop.objects import HEALTH_TAINTS
+from taintmanager.objects import Node
+
+LONGEST_GAP_SECONDS = 120.0
+
+TaintId = tuple[str, str]
+"""Key and value."""
+
+
+@dataclass(frozen=True, slots=True)
+class TaintClock:
+    key: str
+    value: str
+    since: float
+    time_added: str | None = None
+    version: int = 0
+    """Of the node, when this clock started."""
+    witnessed: bool = False
+    """We saw it arrive, so no earlier record can be about the same taint."""
+
+    @property
+    def id(self) -> TaintId:
+        return self.key, self.value
+
+    @property
+    def is_health(self) -> bool:
+        return self.key in HEALTH_TAINTS
+
+
+@dataclass(frozen=True, slots=True)
+class NodeClocks:
+    uid: str
+    taints: tuple[TaintClock, ...]
+    health_since: float | None = None
+    """Since when it has had one health taint or the other, without a break."""
+    is_ready: bool = False
+    episode: int = 0
+    """Names this spell of being tainted."""
+
+
+@dataclass(frozen=True, slots=True)
+class StoredClocks:
+    """A leader's clocks for one node, which were true at `seen_at`, when its cache had reached `version`."""
+
+    clocks: NodeClocks
+    version: int
+    seen_at: float
+
+
+def advance(old: NodeClocks | None, node: Node, now: float, gap_seconds: float | None) -> NodeClocks | None:
+    """The clocks after a sighting of the node. `gap_seconds` is None if we have seen every change since `old`."""
+    if not node.taints:
+        return None
+    if old is None or old.uid != node.uid:
+        old = NodeClocks(node.uid, ())
+    # A node that recovered while its tainter was down, and has now failed again, gets its full time.
+    relapsed = old.is_ready and not node.is_ready
+    known = {clock.id: clock for clock in old.taints}
+    kept, taints = [], []
+    for taint in node.taints:
+        clock = known.get((taint.key, taint.value))
+        if clock and (gap_seconds is None or _is_recognised(clock, taint.time_added, gap_seconds)):
+            kept.append(clock)
+            if not (relapsed and clock.is_health):
+                taints.append(replace(clock, time_added=taint.time_added))
+                continue
+        taints.append(TaintClock(taint.key, taint.value, now, taint.time_added, node.version, gap_seconds is None))
+    unbroken = old.taints if gap_seconds is None else kept
+    health_since = None
+    if any(clock.is_health for clock in taints):
+        health_since = old.health_since if not relapsed and any(clock.is_health for clock in unbroken) else now
+    return NodeClocks(node.uid, tuple(taints), health_since, node.is_ready, old.episode if unbroken else node.version)
+
+
+def adopt(own: NodeClocks, stored: StoredClocks, interrupted: Collection[TaintId] = ()) -> NodeClocks:
+    """Our clocks, moved back to the stored ones wherever those are about the same taint.
+
+    `interrupted` are taints that the node's history shows to have lapsed since the clocks were stored.
+    """
+    theirs = stored.clocks
+    if theirs.uid != own.uid:
+        return own
+    known = {clock.id: clock for clock in theirs.taints if clock.id not in interrupted}
+    relapsed = theirs.is_ready and not own.is_ready
+    adopted, taints = [], []
+    for clock in own.taints:
+        earlier = known.get(clock.id)
+        if earlier and not (relapsed and clock.is_health) and _is_same(clock, earlier, stored):
+            adopted.append(clock)
+            clock = replace(clock, since=min(clock.since, earlier.since))
+        taints.append(clock)
+    health_since = own.health_since
+    if health_since is not None and theirs.health_since is not None and any(clock.is_health for clock in adopted):
+        health_since = min(health_since, theirs.health_since)
+    return replace(own, taints=tuple(taints), health_since=health_since, episode=(theirs if adopted else own).episode)
+
+
+def unseen_until(own: NodeClocks, stored: StoredClocks) -> int | None:
+    """The node version that ends the stretch that neither we nor the last leader watched, if there is one."""
+    versions = (clock.version for clock in own.taints if not clock.witnessed and clock.version > stored.version)
+    return max(versions, default=None)
+
+
+def lapsed(clocks: NodeClocks, past: Node) -> set[TaintId]:
+    """The taints whose clocks a past state of the node proves wrong."""
+    present = {(taint.key, taint.value) for taint in past.taints}
+    recovered = past.is_ready and not clocks.is_ready
+    return {clock.id for clock in clocks.taints if clock.id not in present or (recovered and clock.is_health)}
+
+
+def _is_same(own: TaintClock, earlier: TaintClock, stored: StoredClocks) -> bool:
+    if own.witnessed:
+        return stored.version >= own.version
+    return _is_recognised(earlier, own.time_added, own.since - stored.seen_at)
+
+
+def _is_recognised(clock: TaintClock, time_added: str | None, gap_seconds: float) -> bool:
+    return clock.time_added == time_added and (time_added is not None or gap_seconds < LONGEST_GAP_SECONDS)

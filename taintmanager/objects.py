@@ -1,0 +1,222 @@
+"""Pods, nodes and namespaces, cut down to what an eviction turns on."""
+
+import functools
+import sys
+
+import msgspec
+
+from kubeloop.api import decode
+from kubeloop.clock import parse_timestamp
+from kubeloop.objects import Condition, Identity, Reference, Taint, View
+from kubeloop.wire import resource_path
+
+DISRUPTION_TARGET = "DisruptionTarget"
+OUR_CONDITIONS = "taintmanager.dev/"
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
+
+class Toleration(View, frozen=True):
+    key: str = ""
+    operator: str = ""
+    value: str = ""
+    effect: str = ""
+    toleration_seconds: int | None = None
+
+
+class Owner(View, frozen=True):
+    kind: str = ""
+    name: str = ""
+    uid: str = ""
+    controller: bool = False
+
+
+class Volume(View, frozen=True):
+    name: str
+    type: str
+    claim: str | None = None
+
+
+class Pod(View, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    node: str = ""
+    version: int = 0
+    generation: int = 0
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+    owner: Owner | None = None
+    phase: str = ""
+    priority: int = 0
+    is_ready: bool = False
+    tolerations: tuple[Toleration, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    conditions: tuple[Condition, ...] = ()
+    """Only DisruptionTarget and our own."""
+    bound_by: float = 0.0
+    """A Unix time by which it was surely bound: timestamps drop their fraction, so this is rounded up."""
+    deletion_timestamp: str | None = None
+
+    @property
+    def is_terminating(self) -> bool:
+        return self.deletion_timestamp is not None
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def reference(self) -> Reference:
+        return Reference("v1", "Pod", self.name, self.uid, self.namespace)
+
+    def path(self, subresource: str = "") -> str:
+        return resource_path("pods", self.name, namespace=self.namespace, subresource=subresource)
+
+    def condition(self, type_: str) -> Condition | None:
+        """The condition, if it is True."""
+        for condition in self.conditions:
+            if condition.type == type_ and condition.status == "True":
+                return condition
+        return None
+
+
+class Node(View, frozen=True):
+    uid: str
+    name: str
+    version: int = 0
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
+    taints: tuple[Taint, ...] = ()
+    """Only those with effect NoExecute."""
+    ready: str = "Unknown"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.ready == "True"
+
+    @property
+    def zone(self) -> str:
+        labels = self.labels
+        return labels.get("topology.kubernetes.io/zone") or labels.get("failure-domain.beta.kubernetes.io/zone", "")
+
+    @property
+    def reference(self) -> Reference:
+        return Reference("v1", "Node", self.name, self.uid)
+
+
+class Namespace(View, frozen=True):
+    name: str
+    labels: dict[str, str]
+
+
+class _Labelled(Identity, frozen=True):
+    labels: dict[str, str] | None = None
+
+
+class _PodMeta(_Labelled, frozen=True):
+    generation: int = 0
+    annotations: dict[str, str] | None = None
+    owner_references: tuple[Owner, ...] | None = None
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class _PodSpec(View, frozen=True):
+    node_name: str = ""
+    priority: int = 0
+    tolerations: tuple[Toleration, ...] | None = None
+    volumes: tuple[dict[str, msgspec.Raw], ...] | None = None
+
+
+class _Status(View, frozen=True):
+    phase: str = ""
+    conditions: tuple[Condition, ...] | None = None
+
+
+class _WirePod(View, frozen=True):
+    metadata: _PodMeta
+    spec: _PodSpec = _PodSpec()
+    status: _Status = _Status()
+
+
+class _NodeSpec(View, frozen=True):
+    taints: tuple[Taint, ...] | None = None
+
+
+class _WireNode(View, frozen=True):
+    metadata: _Labelled
+    spec: _NodeSpec = _NodeSpec()
+    status: _Status = _Status()
+
+
+class _WireNamespace(View, frozen=True):
+    metadata: _Labelled
+
+
+class _ClaimSource(View, frozen=True):
+    claim_name: str = ""
+
+
+def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
+    wire = decode(raw, _WirePod)
+    metadata, conditions = wire.metadata, wire.status.conditions or ()
+    true = {condition.type: condition for condition in conditions if condition.status == "True"}
+    stamps = (
+        metadata.creation_timestamp,
+        true["PodScheduled"].last_transition_time if "PodScheduled" in true else None,
+    )
+    return Pod(
+        uid=metadata.uid,
+        namespace=sys.intern(metadata.namespace),
+        name=metadata.name,
+        node=sys.intern(wire.spec.node_name),
+        version=metadata.resource_version,
+        generation=metadata.generation,
+        labels=metadata.labels or {},
+        # That annotation repeats the container specs, which can hold secrets.
+        annotations={key: value for key, value in (metadata.annotations or {}).items() if key != _LAST_APPLIED},
+        owner=next((_shared_owner(owner) for owner in metadata.owner_references or () if owner.controller), None),
+        phase=sys.intern(wire.status.phase),
+        priority=wire.spec.priority,
+        is_ready="Ready" in true,
+        tolerations=_shared_tolerations(wire.spec.tolerations or ()),
+        volumes=tuple(_volume(metadata.name, volume) for volume in wire.spec.volumes or ()),
+        conditions=tuple(c for c in conditions if c.type == DISRUPTION_TARGET or c.type.startswith(OUR_CONDITIONS)),
+        bound_by=max((parse_timestamp(stamp) + 1 for stamp in stamps if stamp), default=float("inf")),
+        deletion_timestamp=metadata.deletion_timestamp,
+    )
+
+
+def parse_node(raw: bytes | msgspec.Raw) -> Node:
+    wire = decode(raw, _WireNode)
+    return Node(
+        uid=wire.metadata.uid,
+        name=wire.metadata.name,
+        version=wire.metadata.resource_version,
+        labels={sys.intern(key): sys.intern(value) for key, value in (wire.metadata.labels or {}).items()},
+        taints=tuple(taint for taint in wire.spec.taints or () if taint.effect == "NoExecute"),
+        ready=next((c.status for c in wire.status.conditions or () if c.type == "Ready"), "Unknown"),
+    )
+
+
+def parse_namespace(raw: bytes | msgspec.Raw) -> Namespace:
+    metadata = decode(raw, _WireNamespace).metadata
+    return Namespace(metadata.name, metadata.labels or {})
+
+
+def _volume(pod_name: str, fields: dict[str, msgspec.Raw]) -> Volume:
+    name = decode(fields["name"], str) if "name" in fields else ""
+    source = sys.intern(next((key for key in fields if key != "name"), "emptyDir"))
+    if source == "persistentVolumeClaim":
+        return Volume(name, source, decode(fields[source], _ClaimSource).claim_name)
+    return Volume(name, source, f"{pod_name}-{name}" if source == "ephemeral" else None)
+
+
+# Most pods have the same few of each, so one copy serves them all.
+@functools.lru_cache(maxsize=256)
+def _shared_tolerations(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
+    return tolerations
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_owner(owner: Owner) -> Owner:
+    return owner

@@ -1,0 +1,34 @@
+"""What taint-manager asks of the API server, apart from its Lease."""
+
+from kubeloop.permissions import Permission, permissions
+from taintmanager.policy.matching import GROUP, RESOURCE
+
+
+def essential(*, dry_run: bool = False) -> list[Permission]:
+    """Without these it refuses to start."""
+    reads = [
+        *permissions("get list watch", "nodes"),
+        *permissions("get list watch", "pods"),
+        *permissions("list watch", RESOURCE, group=GROUP),
+    ]
+    return reads if dry_run else [*reads, *permissions("delete", "pods"), *permissions("patch", "pods/status")]
+
+
+def optional(namespace: str) -> dict[str, list[Permission]]:
+    """By what each is for. Without them it runs, keeps any pod that depends on one, and says so."""
+    return {
+        "events": permissions("create patch", "events"),
+        "stored clocks and the commands": permissions("list create update delete", "configmaps", namespace=namespace),
+        "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],
+        "namespace selectors": permissions("get list watch", "namespaces"),
+        "hook credentials": permissions("get", "secrets", namespace=namespace),
+        "rescuing a hook's own pods": permissions("get", "services"),
+        "disruption budgets": [
+            *permissions("create", "pods/eviction"),
+            *permissions("list", "poddisruptionbudgets", group="policy/v1"),
+        ],
+        "policy status": [
+            *permissions("patch", f"{RESOURCE}/status", group=GROUP),
+            *permissions("list watch", "customresourcedefinitions", group="apiextensions.k8s.io/v1"),
+        ],
+    }

@@ -1,0 +1,56 @@
+"""The EvictionReview for one pod."""
+
+import uuid
+from collections.abc import Callable, Container
+from datetime import UTC, datetime
+
+import hooks
+from taintmanager.clocks import NodeClocks
+from taintmanager.groups import Counts, Group
+from taintmanager.objects import Node, Pod
+
+
+def review_id(pod: Pod, clocks: NodeClocks) -> str:
+    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"taintmanager.dev/{pod.uid}/{clocks.episode}"))
+
+
+def build_review(
+    pod: Pod,
+    node: Node,
+    clocks: NodeClocks,
+    *,
+    due_at: float,
+    local_volumes: Container[str],
+    group: tuple[Group, Counts] | None,
+    cluster: hooks.Cluster,
+    dry_run: bool,
+    to_wall: Callable[[float], float],
+) -> hooks.Review:
+    def date(moment: float) -> datetime:
+        return datetime.fromtimestamp(int(to_wall(moment)), UTC)
+
+    return hooks.Review(
+        id=review_id(pod, clocks),
+        dry_run=dry_run,
+        due_since=date(due_at),
+        pod=hooks.Pod(
+            namespace=pod.namespace,
+            name=pod.name,
+            uid=pod.uid,
+            labels=pod.labels,
+            annotations=pod.annotations,
+            owner=hooks.Owner(kind=pod.owner.kind, name=pod.owner.name) if pod.owner else None,
+            phase=pod.phase,
+            priority=pod.priority,
+            volumes=tuple(
+                hooks.Volume(name=volume.name, type=volume.type, claim=volume.claim, local=volume.name in local_volumes)
+                for volume in pod.volumes
+            ),
+        ),
+        node=hooks.Node(name=node.name, labels=node.labels, zone=node.zone, ready=node.ready),
+        taints=tuple(hooks.Taint(key=clock.key, value=clock.value, since=date(clock.since)) for clock in clocks.taints),
+        group=hooks.Group(name=group[0].name, ready=group[1].ready, terminating=group[1].terminating)
+        if group
+        else None,
+        cluster=cluster,
+    )

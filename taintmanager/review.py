@@ -1,0 +1,134 @@
+"""Puts one due pod to its hook, and turns what comes back into an approval or a setback."""
+
+import asyncio
+from typing import NamedTuple
+
+import hooks
+from kubeloop.errors import ApiError
+from kubeloop.pacing import backoff
+from kubeloop.runtime import Options
+from kubeloop.wire import resource_path
+from taintmanager import rescue
+from taintmanager.cases import LONGEST_RETRY_SECONDS, Case, Setback
+from taintmanager.decision import Hold, Reason, Verdict, unusable
+from taintmanager.groups import Counts, Group, group_of, read_counts
+from taintmanager.lines import Lines
+from taintmanager.metrics import Metrics
+from taintmanager.objects import Pod
+from taintmanager.questions import build_review
+from taintmanager.reviewers import Hook, Reviewers, Unusable
+from taintmanager.settings import HookSpec
+from taintmanager.volumes import read_local_volumes
+from taintmanager.world import World
+
+_VOLUMES_SECONDS = 10.0
+_CONCURRENT_COUNTS = 4
+
+
+class Approval(NamedTuple):
+    """Leave to evict, and the grounds for it."""
+
+    reason: str
+    message: str
+
+
+class Reviews:
+    def __init__(self, world: World, reviewers: Reviewers, lines: Lines, metrics: Metrics, options: Options) -> None:
+        self._world = world
+        self._api = world.api
+        self._now = world.api.clock.now
+        self._reviewers = reviewers
+        self._lines = lines
+        self._metrics = metrics
+        self._options = options
+        self._counting = asyncio.Semaphore(_CONCURRENT_COUNTS)
+
+    async def learn_volumes(self, case: Case) -> Setback | None:
+        if self._now() - case.volumes_read_at < _VOLUMES_SECONDS:
+            return None
+        try:
+            case.local_volumes = await read_local_volumes(self._api, case.pod, self._world.node_index)
+        except ApiError as error:
+            return Setback(Hold(Reason.FACTS_UNREADABLE, f"its volumes cannot be read: {error}"))
+        case.volumes_read_at = self._now()
+        return None
+
+    async def ask(self, case: Case, verdict: Verdict, spec: HookSpec) -> Approval | Setback:
+        """The case's volumes must be known."""
+        try:
+            hook = await self._reviewers[spec].hook()
+        except Unusable as error:
+            if verdict.policy and verdict.policy.hook:
+                return Setback(unusable(verdict.policy, str(error)))
+            return Setback(Hold(Reason.HOOK_FAILED, f"the hook cannot be asked: {error}"))
+        try:
+            group = await self._count(case.pod, verdict)
+        except ApiError as error:
+            return Setback(Hold(Reason.FACTS_UNREADABLE, f"its group cannot be counted: {error}"))
+        if (review := self._build(case, verdict, group)) is None:
+            return Setback()
+        answer = await self._call(hook, spec, review, verdict)
+        if isinstance(answer, hooks.HookError):
+            return await self._after_failure(case, spec, answer)
+        case.hook_failures = 0
+        if answer.decision == "approve":
+            case.veto = None
+            return Approval("Approved", answer.reason or "the hook approved")
+        case.veto, case.setbacks = answer.reason or "the hook gave no reason", 0
+        return Setback(Hold(Reason.VETOED, case.veto), answer.retry_after)
+
+    async def _count(self, pod: Pod, verdict: Verdict) -> tuple[Group, Counts] | None:
+        if (group := group_of(pod, verdict.policy)) is None:
+            return None
+        async with self._counting:
+            return group, await read_counts(self._api, group, pod, self._lines.begin_count(group))
+
+    def _build(self, case: Case, verdict: Verdict, group: tuple[Group, Counts] | None) -> hooks.Review | None:
+        world, pod = self._world, case.pod
+        if (clocks := world.clocks.get(pod.node)) is None:
+            return None
+        return build_review(
+            pod,
+            world.nodes.items[pod.node],
+            clocks,
+            due_at=verdict.deadline.at if verdict.deadline else self._now(),
+            local_volumes=case.local_volumes or (),
+            group=group,
+            cluster=hooks.Cluster(nodes=len(world.nodes.items), not_ready_nodes=world.not_ready_nodes),
+            dry_run=self._options.dry_run,
+            to_wall=self._api.clock.to_wall,
+        )
+
+    async def _call(
+        self, hook: Hook, spec: HookSpec, review: hooks.Review, verdict: Verdict
+    ) -> hooks.Answer | hooks.HookError:
+        reviewer, started = self._reviewers[spec], self._now()
+        answer: hooks.Answer | hooks.HookError
+        try:
+            answer = await hook.review(review)
+            result, reviewer.is_healthy, reviewer.error = str(answer.decision), True, ""
+        except hooks.HookError as error:
+            answer = error
+            result, reviewer.is_healthy, reviewer.error = "failure", False, str(error)
+        self._metrics.reviewed(verdict.policy, result, self._now() - started)
+        return answer
+
+    async def _after_failure(self, case: Case, spec: HookSpec, error: hooks.HookError) -> Approval | Setback:
+        case.hook_failures += 1
+        evicts = spec.failure_policy == "evict" or await self._is_rescuer(case.pod, spec)
+        was_vetoed = case.veto is not None
+        if rescue.may_go_unanswered(failures=case.hook_failures, was_vetoed=was_vetoed, evicts_on_failure=evicts):
+            return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict")
+        message = f"{error}; its last answer was a veto: {case.veto}" if was_vetoed else str(error)
+        pause = backoff(case.hook_failures, first=1, longest=LONGEST_RETRY_SECONDS)
+        return Setback(Hold(Reason.HOOK_FAILED, message), pause)
+
+    async def _is_rescuer(self, pod: Pod, spec: HookSpec) -> bool:
+        if rescue.is_rescuer(pod, spec, self._options.namespace):
+            return True
+        if (service := rescue.possible_service(pod, spec)) is None:
+            return False
+        try:
+            return await self._api.find(resource_path("services", service, namespace=pod.namespace)) is not None
+        except ApiError:
+            return False

@@ -1,0 +1,129 @@
+"""A client for each hook, with its credentials kept current and its health on record."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+import msgspec
+
+from hooks import Answer, HookError, Review
+from hooks.credentials import Credentials
+from kubeloop.api import Api, decode
+from kubeloop.errors import ApiError
+from kubeloop.objects import View
+from kubeloop.wire import resource_path
+from taintmanager.settings import HookSpec
+from taintmanager.sharing import SharedReads
+
+_SECRET_KEYS = ("ca.crt", "token", "tls.crt", "tls.key")
+
+
+class Hook(Protocol):
+    async def review(self, review: Review) -> Answer: ...
+    async def aclose(self) -> None: ...
+
+
+Connect = Callable[[HookSpec, Credentials | None], Hook]
+
+
+class Unusable(Exception):
+    """We cannot ask at all. That is our own trouble and not the hook's failure, so no failure policy applies."""
+
+
+class _Secret(View, frozen=True):
+    data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+def connect(spec: HookSpec, credentials: Credentials | None) -> Hook:
+    # Each import is memory and start-up time that a process without such a hook does not need.
+    if spec.plugin:
+        from hooks.plugin import PluginHook
+
+        return PluginHook(spec.plugin, timeout=spec.timeout)
+    from hooks.client import HttpHook
+
+    return HttpHook(spec.url, format=spec.format, timeout=spec.timeout, credentials=credentials)
+
+
+def concurrency(spec: HookSpec) -> int:
+    """How many reviews the hook's client can have under way."""
+    if spec.plugin:
+        from hooks.plugin import CONCURRENCY
+    else:
+        from hooks.client import CONCURRENCY
+    return CONCURRENCY
+
+
+class Reviewer:
+    def __init__(self, spec: HookSpec, api: Api, namespace: str, connect: Connect) -> None:
+        self._spec = spec
+        self._api = api
+        self._namespace = namespace
+        self._connect = connect
+        self._reads: SharedReads[Hook] = SharedReads(api.clock)
+        self._renewing = asyncio.Lock()
+        self._hook: Hook | None = None
+        self._credentials: Credentials | None = None
+        self.problem = ""
+        self.is_healthy: bool | None = None
+        self.error = ""
+
+    def open(self) -> None:
+        """Connect the hook given by flags. Raises HookError, so that a mistake in them is refused at start."""
+        self._credentials = self._read_files()
+        self._hook = self._connect(self._spec, self._credentials)
+
+    async def hook(self) -> Hook:
+        """With credentials that are at most a second old. Raises Unusable."""
+        return await self._reads.get(None, self._renew).result()
+
+    async def close(self) -> None:
+        if self._hook:
+            await self._hook.aclose()
+
+    async def _renew(self) -> Hook:
+        async with self._renewing:
+            try:
+                credentials = await self._read_secret() if self._spec.secret_name else self._read_files()
+                if self._hook is None or credentials != self._credentials:
+                    fresh = self._connect(self._spec, credentials)
+                    await self.close()
+                    self._hook, self._credentials = fresh, credentials
+            except HookError as error:
+                self.problem = str(error)
+                raise Unusable(self.problem) from None
+            self.problem = ""
+            return self._hook
+
+    def _read_files(self) -> Credentials | None:
+        return self._spec.files.read() if self._spec.files else None
+
+    async def _read_secret(self) -> Credentials:
+        name = f"Secret {self._namespace}/{self._spec.secret_name}"
+        try:
+            raw = await self._api.find(resource_path("secrets", self._spec.secret_name, namespace=self._namespace))
+        except ApiError as error:
+            raise HookError(f"{name} cannot be read: {error}") from None
+        if raw is None:
+            raise HookError(f"{name} does not exist; create it, or remove hook.secretName")
+        ca, token, cert, key = map(decode(raw, _Secret).data.get, _SECRET_KEYS)
+        if not (ca or token or cert or key):
+            raise HookError(f"{name} has none of the keys {', '.join(_SECRET_KEYS)}")
+        text = None if token is None else token.decode("utf-8-sig", errors="replace")
+        return Credentials(ca=ca, token=text, cert=cert, key=key)
+
+
+class Reviewers:
+    def __init__(self, api: Api, namespace: str, connect: Connect) -> None:
+        self._make = functools.partial(Reviewer, api=api, namespace=namespace, connect=connect)
+        self._by_spec: dict[HookSpec, Reviewer] = {}
+
+    def __getitem__(self, spec: HookSpec) -> Reviewer:
+        if spec not in self._by_spec:
+            self._by_spec[spec] = self._make(spec)
+        return self._by_spec[spec]
+
+    async def keep_only(self, specs: Collection[HookSpec | None]) -> None:
+        for spec in [spec for spec in self._by_spec if spec not in specs]:
+            await self._by_spec.pop(spec).close()

@@ -1,0 +1,135 @@
+"""The stored form of the clocks: sixteen ConfigMaps, each with the nodes whose names hash to it.
+
+Times are Unix times on the API server's calendar. Anything that cannot be read is ignored, which means a fresh clock.
+"""
+
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from kubeloop.api import Api, decode
+from kubeloop.clock import Clock
+from kubeloop.configmaps import ConfigMap
+from kubeloop.logs import Log
+from kubeloop.objects import View
+from kubeloop.wire import resource_path
+from taintmanager.clocks import NodeClocks, StoredClocks, TaintClock
+
+log = Log(__name__)
+
+FORMAT = 1
+KEY = "clocks.json"
+NAMES = tuple(f"taint-manager-clocks-{number:x}" for number in range(16))
+LABELS = {"app.kubernetes.io/name": "taint-manager", "app.kubernetes.io/component": "clocks"}
+MOST_BYTES = 900_000
+"""For the nodes of one shard. A ConfigMap holds 1 MiB."""
+_MOST_TAINTS = 32
+
+
+class TaintRecord(View, frozen=True):
+    key: str
+    since: float
+    value: str = ""
+    time_added: str | None = None
+
+
+class NodeRecord(View, frozen=True):
+    """One without taints only says that the node's pods may still carry our conditions, or that it was emptied fast."""
+
+    uid: str = ""
+    taints: tuple[TaintRecord, ...] = ()
+    health_since: float | None = None
+    ready: bool = False
+    episode: int = 0
+    fast_at: float | None = None
+
+
+class Shard(View, frozen=True):
+    format: int
+    version: int
+    """The nodes' resource version at which the records were true."""
+    seen_at: float
+    digest: int
+    confirms: dict[str, int]
+    """Digests of the other shards that were still true then. One write thus keeps all sixteen fresh."""
+    nodes: dict[str, NodeRecord]
+
+
+class Stored(NamedTuple):
+    shard_names: frozenset[str]
+    """Those that exist, readable or not."""
+    nodes: frozenset[str]
+    clocks: Mapping[str, StoredClocks]
+    fast: Mapping[str, float]
+
+
+def shard_name(node: str) -> str:
+    return NAMES[zlib.crc32(node.encode()) % len(NAMES)]
+
+
+def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
+    def wall(moment: float) -> float:
+        return round(clock.to_wall(moment) + clock.doubt_seconds + 0.0005, 3)
+
+    fast_at = None if fast_at is None else wall(fast_at)
+    if clocks is None:
+        return NodeRecord(fast_at=fast_at)
+    taints = tuple(TaintRecord(t.key, wall(t.since), t.value, t.time_added) for t in clocks.taints[:_MOST_TAINTS])
+    health_since = None if clocks.health_since is None else wall(clocks.health_since)
+    return NodeRecord(clocks.uid, taints, health_since, clocks.is_ready, clocks.episode, fast_at)
+
+
+def within_limit(records: Iterable[tuple[str, NodeRecord]]) -> tuple[dict[str, NodeRecord], int]:
+    """As many records as fit in a shard, and their digest."""
+    kept: dict[str, NodeRecord] = {}
+    size = digest = 0
+    for name, record in records:
+        encoded = msgspec.json.encode((name, record))
+        size += len(encoded)
+        if size > MOST_BYTES:
+            log.warning("too many taints to store; those left out restart after a failover", shard=shard_name(name))
+            break
+        kept[name] = record
+        digest = zlib.crc32(encoded, digest)
+    return kept, digest
+
+
+async def read_stored(api: Api, namespace: str) -> Stored:
+    selector = ",".join(f"{key}={value}" for key, value in LABELS.items())
+    path = resource_path("configmaps", namespace=namespace)
+    found = [decode(raw, ConfigMap) async for raw in api.items(path, {"labelSelector": selector})]
+    return from_texts({each.metadata.name: each.data.get(KEY, "") for each in found}, api.clock)
+
+
+def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
+    def moment(wall: float) -> float:
+        return clock.from_wall(wall) + clock.doubt_seconds
+
+    shards = {name: shard for name in NAMES if name in texts and (shard := _parse(name, texts[name]))}
+    clocks, fast = {}, {}
+    for name, shard in shards.items():
+        vouching = [shard, *(other for other in shards.values() if other.confirms.get(name) == shard.digest)]
+        latest = max(vouching, key=lambda each: each.seen_at)
+        for node, record in shard.nodes.items():
+            if record.fast_at is not None:
+                fast[node] = min(moment(record.fast_at), clock.now())
+            if record.taints:
+                taints = tuple(TaintClock(t.key, t.value, moment(t.since), t.time_added) for t in record.taints)
+                health_since = None if record.health_since is None else moment(record.health_since)
+                theirs = NodeClocks(record.uid, taints, health_since, record.ready, record.episode)
+                clocks[node] = StoredClocks(theirs, latest.version, clock.from_wall(latest.seen_at))
+    nodes = frozenset(node for shard in shards.values() for node in shard.nodes)
+    return Stored(frozenset(texts).intersection(NAMES), nodes, clocks, fast)
+
+
+def _parse(name: str, text: str) -> Shard | None:
+    try:
+        shard = msgspec.json.decode(text, type=Shard)
+        if shard.format != FORMAT:
+            raise ValueError(f"its format is {shard.format}, and this version reads {FORMAT}")
+    except ValueError as error:
+        log.warning("cannot read stored clocks, so they start afresh", configmap=name, cause=error)
+        return None
+    return shard
