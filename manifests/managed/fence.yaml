@@ -17,11 +17,11 @@ spec:
       expression: >-
         request.userInfo.username in
         ['system:serviceaccount:kube-system:node-controller', 'system:kube-controller-manager']
-    # A held pod stays with taint-manager even if it loses the label.
+    # A due pod stays with taint-manager even if it loses the label. Such a pod has one of our conditions.
     - name: of-a-managed-pod
       expression: >-
         oldObject.metadata.?labels[?'taintmanager.dev/managed'].orValue('') == 'true' ||
-        oldObject.?status.?conditions.orValue([]).exists(c, c.type == 'taintmanager.dev/EvictionHeld')
+        oldObject.?status.?conditions.orValue([]).exists(c, c.type.startsWith('taintmanager.dev/Eviction'))
   validations:
     # The shared user may delete, or scaling down and pod garbage collection would stop.
     - expression: request.operation != 'DELETE' || request.userInfo.username == 'system:kube-controller-manager'
