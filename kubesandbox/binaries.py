@@ -11,7 +11,9 @@ import re
 import shutil
 import sys
 import tempfile
+from collections.abc import Coroutine
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 from kubesandbox.errors import SandboxError
@@ -77,10 +79,18 @@ def _install_once(package: str, version: str, prefix: Path) -> None:
         with tempfile.TemporaryDirectory(
             prefix=f"{prefix.name}.partial-", dir=prefix.parent, ignore_cleanup_errors=True
         ) as scratch:
-            # On a thread of its own, because the caller may be inside an event loop already.
-            with ThreadPoolExecutor(1) as thread:
-                thread.submit(asyncio.run, _install(package, version, Path(scratch), prefix)).result()
+            _run(_install(package, version, Path(scratch), prefix))
             Path(scratch, "prefix").rename(prefix)
+
+
+def _run(work: Coroutine[None, None, None]) -> None:
+    """On a thread of its own, because the caller may be inside an event loop already. Ctrl-C cancels it."""
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
+        task = loop.create_task(work)
+        try:
+            thread.submit(loop.run_until_complete, task).result()
+        finally:
+            loop.call_soon_threadsafe(task.cancel)
 
 
 async def _install(package: str, version: str, scratch: Path, final_prefix: Path) -> None:

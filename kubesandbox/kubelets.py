@@ -138,7 +138,11 @@ class Kubelets:
         if objects.is_terminating(pod):
             self._api.delete("pods", name, namespace, gracePeriodSeconds=0, preconditions={"uid": uid})
         else:
-            patch = {"metadata": {"uid": uid}, "status": objects.running_status()}
+            running = {"ready": True, "state": {"running": {"startedAt": objects.timestamp()}}}
+            containers = [
+                {"name": each["name"], "image": each["image"], **running} for each in pod["spec"]["containers"]
+            ]
+            patch = {"metadata": {"uid": uid}, "status": objects.running_status() | {"containerStatuses": containers}}
             self._api.patch("pods", name, patch, namespace, subresource="status", kind="strategic")
 
 

@@ -141,11 +141,7 @@ def local_volume(name: str, node_name: str, *, claim: str, namespace: str = "def
         {
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
-            "metadata": {
-                "name": claim,
-                "namespace": namespace,
-                "annotations": {"pv.kubernetes.io/bind-completed": "yes"},
-            },
+            "metadata": {"name": claim, "namespace": namespace},
             "spec": common | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}},
             "status": {"phase": "Bound"},
         },

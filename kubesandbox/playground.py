@@ -57,7 +57,10 @@ def playground(
     with Cluster(audit=True, apiserver_flags=defaults) as cluster:
         say("Starting kube-scheduler, and kube-controller-manager without its two taint controllers")
         cluster.start_scheduler()
-        cluster.start_controller_manager(["*", "-node-lifecycle-controller", "-taint-eviction-controller"])
+        cluster.start_controller_manager(
+            ["*", "-node-lifecycle-controller", "-taint-eviction-controller"],
+            "--pvclaimbinder-sync-period=1s",  # A claim that it sees before its volume waits for the next round.
+        )
         cluster.create(definition())
         _add_nodes(cluster, cluster.kubelets())
         if controllers:

@@ -131,11 +131,13 @@ def _(scene: Scene, _: None) -> Seen:
         scene.cluster.untaint(node, TAINT)
     undone = scene.now()
 
-    def times() -> list[float]:
-        deletes = scene.controller_writes("pods", verb="delete")
-        return [scene.when(each) for each in deletes if each.name.startswith("node-")]
+    def has_gone_quiet() -> bool:
+        # Reads count too: the built-in reads every pod, then marks every pod, and only then deletes most of them.
+        last_request = max(scene.when(each) for each in scene.cluster.audit(resource="pods") if each.name)
+        return scene.now() > max(undone, last_request) + _IN_FLIGHT_SECONDS + 1
 
-    scene.eventually(lambda: scene.now() > max([undone, *times()]) + _IN_FLIGHT_SECONDS + 1, until=120)
-    count, last = len(times()), max(times(), default=0)
+    scene.eventually(has_gone_quiet, until=120)
+    times = [scene.when(each) for each in scene.controller_writes("pods", verb="delete") if each.name != "canary"]
+    count, last = len(times), max(times, default=0)
     is_paced = 0 < count <= _UNPACED + _RATE * last
     return Seen(f"{count} evicted, the last at {last:.1f} s", is_paced and last < undone + _IN_FLIGHT_SECONDS)

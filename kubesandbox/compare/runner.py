@@ -73,7 +73,7 @@ def perform(programme: Sequence[tuple[Act[Any], Side]], *, lanes: int) -> Iterat
         with Cluster(audit=True) as cluster:
             wiper = Wiper(cluster.api)
             for act, side in iter(take, None):
-                ended.put(_play(cluster, act, side))
+                ended.put(play(cluster, act, side))
                 cluster.stop_started()
                 wiper.wipe()
                 cluster.forget_audit()
@@ -108,15 +108,15 @@ def _in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _play(cluster: Cluster, act: Act[T], side: Side) -> Performance:
+def play(cluster: Cluster, act: Act[T], side: Side) -> Performance:
     opening = _in_background(lambda: act.opening(Scene(cluster, side, act.name)))
 
     def play_row(row: Row[T]) -> Future[Seen]:
-        def play() -> Seen:
+        def once_opened() -> Seen:
             shared = opening.result()
             return row.play(Scene(cluster, side, row.name), shared)
 
-        return _in_background(play)
+        return _in_background(once_opened)
 
     outcomes: dict[str, Seen | Exception] = {}
     for name, future in {row.name: play_row(row) for row in act.rows}.items():

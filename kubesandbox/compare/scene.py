@@ -39,6 +39,9 @@ class Seen:
     text: str
     holds: bool
 
+    def about(self, subject: str) -> "Seen":
+        return Seen(f"{subject}: {self.text}", self.holds)
+
     def __and__(self, other: "Seen") -> "Seen":
         return Seen(f"{self.text}; {other.text}", self.holds and other.holds)
 
@@ -88,15 +91,18 @@ class Scene:
         self.cluster.api.delete("nodes", "canary")
 
     def await_tainter(self) -> None:
-        """Wait until a new node loses the taint that admission gave it."""
         self.cluster.add_node("canary")
+        self.await_untainted("canary")
+        self.cluster.api.delete("nodes", "canary")
+
+    def await_untainted(self, node: str) -> None:
+        """Wait until a new node loses the taint that admission gave it."""
         wait_for(
-            lambda: not self.cluster.node("canary")["spec"].get("taints"),
+            lambda: not self.cluster.node(node)["spec"].get("taints"),
             "a new node to be untainted",
             timeout=60,
             interval=POLL_SECONDS,
         )
-        self.cluster.api.delete("nodes", "canary")
 
     def add_pod(self, *tolerations: Json, name: str = "", node: str = "", **details: Any) -> Json:
         """A running pod, and its node if there is none yet."""

@@ -41,8 +41,7 @@ def is_unknown(node: Json) -> bool:
 def _join(scene: Scene, kubelets: Kubelets, *, uses_lease: bool = True) -> None:
     """Register the scene's node, and let the tainter see it healthy."""
     kubelets.add(scene.name, zone=scene.name, uses_lease=uses_lease)
-    if scene.first_time(lambda node: not node["spec"].get("taints"), until=_PATIENCE) is None:
-        raise TimeoutError("a new node kept its taint")
+    scene.await_untainted(scene.name)
     scene.begin()
 
 
@@ -87,7 +86,7 @@ def _pod_turns_unready(scene: Scene) -> Seen:
 def _(scene: Scene, kubelets: Kubelets) -> Seen:
     kubelets.add(scene.name, zone=scene.name)
     message = f"Node {scene.name} event: Registered Node {scene.name} in Controller"
-    return _taints_become(scene) & scene.event("RegisteredNode", message, kind="Node", until=_PATIENCE)
+    return _taints_become(scene).about("taints") & scene.event("RegisteredNode", message, kind="Node", until=_PATIENCE)
 
 
 @NODES.row("removed-node", "A deleted node gets a `RemovingNode` event")
@@ -142,7 +141,7 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     kubelets.fail(scene.name)
     tainted = _taints_become(scene, *_both_effects(UNREACHABLE))
     kubelets.recover(scene.name)
-    return tainted & _taints_become(scene)
+    return tainted & _taints_become(scene).about("afterwards")
 
 
 @NODES.row("not-ready", "`Ready=False` is tainted `not-ready`; silence swaps that for `unreachable` with no gap")
@@ -166,7 +165,7 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     keys = {f"node.kubernetes.io/{name}" for name in names}
     tainted = _becomes(scene, lambda node: taint_keys(node, "NoSchedule"), keys)
     kubelets.report(scene.name, **dict.fromkeys(conditions, "False"))
-    return tainted & _taints_become(scene)
+    return tainted & _taints_become(scene).about("afterwards")
 
 
 @NODES.row("cordon", "A node is tainted `unschedulable` while it is cordoned")
@@ -175,7 +174,7 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     scene.cluster.api.patch("nodes", scene.name, {"spec": {"unschedulable": True}})
     tainted = _taints_become(scene, "node.kubernetes.io/unschedulable:NoSchedule")
     scene.cluster.api.patch("nodes", scene.name, {"spec": {"unschedulable": False}})
-    return tainted & _taints_become(scene)
+    return tainted & _taints_become(scene).about("afterwards")
 
 
 @NODES.row("labels", "The os and arch labels are copied to their beta names")

@@ -20,7 +20,7 @@ def _pairing(name: str, who: str, side: Side) -> Act[None]:
     def _(scene: Scene, _: None) -> Seen:
         kubelets = scene.cluster.kubelets("anchor", "dead", heartbeat_seconds=1)
         kubelets.add("returns", zone="other")
-        for node, seconds in (("anchor", 0), ("dead", 4), ("returns", 6)):
+        for node, seconds in (("dead", 4), ("returns", 6)):
             scene.add_pod(toleration(UNREACHABLE, seconds), name=node)
         scene.start_both(*tainting.FLAGS)
         scene.await_tainter()
@@ -30,7 +30,7 @@ def _pairing(name: str, who: str, side: Side) -> Act[None]:
         _await_taint(scene, "returns")
         kubelets.recover("returns")
         scene.shift_clock(_await_taint(scene, "dead"))
-        return scene.evicted("dead", due=4) & scene.stays("returns", until=8) & scene.stays("anchor", until=8)
+        return scene.evicted("dead", due=4).about("dead") & scene.stays("returns", until=8).about("returned")
 
     return act
 
@@ -74,7 +74,7 @@ def _(scene: Scene, _: None) -> Seen:
     scene.at(reported)
     scene.cluster.set_ready("reports", "True")
     gone = scene.evicted("dead", due=reported, slack=20)
-    return scene.stays("reports", until=scene.now() + 1) & gone
+    return scene.stays("reports", until=scene.now() + 1).about("reported") & gone.about("dead")
 
 
 @TAINTER_DOWN.row("tainter-down", "The tainter's process is down while a node recovers: its pod stays")

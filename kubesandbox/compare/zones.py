@@ -13,6 +13,9 @@ _FLAGS = (
     f"--node-eviction-rate={1 / _NORMAL_GAP}",
     f"--secondary-node-eviction-rate={1 / _SECONDARY_GAP}",
     "--large-cluster-size-threshold=6",
+    # The built-in's limit on its own requests would blur the zones' rates.
+    "--kube-api-qps=200",
+    "--kube-api-burst=200",
 )
 
 
@@ -29,6 +32,8 @@ def _zone(scene: Scene, size: int, *, first: int = 0, labels: Mapping[str, str] 
     names = [f"{scene.name}-{number}" for number in range(first, first + size)]
     for name in names:
         scene.cluster.add_node(name, zone=scene.name, labels=labels)
+    for name in names:
+        scene.await_untainted(name)
     scene.begin()
     return names
 
