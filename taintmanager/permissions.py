@@ -1,6 +1,7 @@
 """What taint-manager asks of the API server, apart from its Lease."""
 
 from kubeloop.permissions import Permission, permissions
+from taintmanager import shards
 from taintmanager.policy.matching import GROUP, RESOURCE
 
 
@@ -18,7 +19,11 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
     """By what each is for. Without them it runs, keeps any pod that depends on one, and says so."""
     return {
         "events": permissions("create patch", "events"),
-        "stored clocks and the commands": permissions("list create update delete", "configmaps", namespace=namespace),
+        "stored clocks and the commands": [
+            *permissions("list create", "configmaps", namespace=namespace),
+            *permissions("update", "configmaps", namespace=namespace, name="taint-manager-status"),
+            *permissions("update delete", "configmaps", namespace=namespace, name=shards.NAMES[0]),
+        ],
         "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],
         "namespace selectors": permissions("get list watch", "namespaces"),
         "hook credentials": permissions("get", "secrets", namespace=namespace),
@@ -27,8 +32,5 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
             *permissions("create", "pods/eviction"),
             *permissions("list", "poddisruptionbudgets", group="policy/v1"),
         ],
-        "policy status": [
-            *permissions("patch", f"{RESOURCE}/status", group=GROUP),
-            *permissions("list watch", "customresourcedefinitions", group="apiextensions.k8s.io/v1"),
-        ],
+        "policy status": permissions("patch", f"{RESOURCE}/status", group=GROUP),
     }

@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
+  # For telling whether a hook's host is a Service, whose own pods a dead hook must not keep.
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get]
   # For policies that respect disruption budgets.
   - apiGroups: [""]
     resources: [pods/eviction]
