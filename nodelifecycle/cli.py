@@ -62,7 +62,7 @@ def _settings(values: dict[str, Any]) -> Settings:
         if settings.rules_only:
             raise click.UsageError("--rules-only has nothing to do without rules; add --rules FILE")
         return settings
-    from nodelifecycle.rulefile import load_rules  # Only a process with rules pays for importing pydantic.
+    from nodelifecycle.rulefile import load_rules  # Only a process with rules pays for building its models.
 
     return dataclasses.replace(settings, rules=load_rules(Path(values["rules"]).expanduser()))
 

@@ -56,6 +56,10 @@ class NodeLifecycle:
 
     async def wait_loaded(self) -> None:
         await self._world.fleet.informer.loaded.wait()
+        posted = {condition.type for node in self._world.fleet.nodes.values() for condition in node.conditions}
+        for condition in sorted({rule.condition for rule in self._settings.rules} - posted):
+            cure = "check its spelling and case, and that its detector runs"
+            log.warning("no node has a rule's condition yet", condition=condition, cure=cure)
 
     async def lead(self) -> None:
         world = self._world

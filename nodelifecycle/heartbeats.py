@@ -37,7 +37,7 @@ class Heartbeats:
         """`old` and `new` are the same object; a name that is reused comes as a removal and an arrival."""
         if old and new:
             if posted_status(old, new):
-                self._beat(new.name, now)
+                self.beat(new.name, now)
         elif new:
             has_spoken = new.ready is not None or new.name in self._leases
             age = 0.0 if has_spoken else max(0.0, wall - (new.created + 1))
@@ -49,13 +49,13 @@ class Heartbeats:
         """A watch event, which may be the replay of something that a read has already shown."""
         if version > self._leases.get(name, 0):
             self._leases[name] = version
-            self._beat(name, now)
+            self.beat(name, now)
 
     def note_lease(self, name: str, version: int, now: float) -> None:
         """A read. Any difference counts, since versions go back when etcd is restored."""
         if version != self._leases.get(name):
             self._leases[name] = version
-            self._beat(name, now)
+            self.beat(name, now)
 
     def find_lease(self, name: str, version: int, *, age_seconds: float) -> None:
         """A Lease as it was at start. Its age, by the kubelet's clock, can only ever postpone a taint."""
@@ -93,7 +93,7 @@ class Heartbeats:
         threshold = self._sight.observed(now) - self._grace / 2
         return self._found_stale | {name for name, record in self._records.items() if record.seen < threshold}
 
-    def _beat(self, name: str, now: float) -> None:
+    def beat(self, name: str, now: float) -> None:
         self._sight.hear(now)
         self._found_stale.discard(name)
         if record := self._records.get(name):

@@ -44,8 +44,8 @@ class Lane:
         """A node whose write failed joins again at the back, so it cannot block the others."""
         if self.turn == name:
             self.turn = None
-        self.waiting.pop(name, None)
         if used:
+            self.waiting.pop(name, None)
             self._last_turn_at = now
 
     def is_idle(self, now: float) -> bool:

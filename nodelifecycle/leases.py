@@ -45,6 +45,7 @@ class Leases:
         self.watch = Watch(api, _PATH, relist=self._relist, apply=self._apply)
         self.loaded = asyncio.Event()
         self._event_at = self._now()
+        self._polling = False
 
     async def run(self) -> None:
         self._sight.confirm(self._now())  # Waiting for the API server at start took nothing from any node.
@@ -61,7 +62,8 @@ class Leases:
 
     def poll_if_stalled(self) -> None:
         """Call it while renewals are expected. One list then dates every heartbeat that a stalled watch hides."""
-        if self._now() - self._event_at > self._sight.longest_gap_seconds:
+        if not self._polling and self._now() - self._event_at > self._sight.longest_gap_seconds:
+            self._polling = True
             self.watch.relist()
 
     def _apply(self, change: Change) -> None:
@@ -86,6 +88,7 @@ class Leases:
                     self._heartbeats.find_lease(name, lease_version, age_seconds=self._age(lease))
         for name in missing:
             self._heartbeats.drop_lease(name)
+        self._polling = False
         self.loaded.set()
         return version
 

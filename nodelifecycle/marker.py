@@ -79,6 +79,9 @@ class Marker:
         if new is not None and new.markable:
             if old is None and self._pods.is_listed(new.node):
                 self._arrivals[new.node].add(new.uid)
+            elif old is not None and old.ready == FALSE and self._world.fleet.nodes[new.node].ready == UNKNOWN:
+                # A kubelet that comes back may post its pods before its Lease.
+                self._world.heartbeats.beat(new.node, self._world.clock.now())
             self._queue.add(new.node)
         elif old is not None:
             self._arrivals[old.node].discard(old.uid)

@@ -15,8 +15,11 @@ class Pod(View, frozen=True):
     uid: str
     version: int
     node: str
-    markable: bool
-    """It has a Ready condition, and that is not False."""
+    ready: str | None
+
+    @property
+    def markable(self) -> bool:
+        return self.ready not in (None, FALSE)
 
     @property
     def reference(self) -> Reference:
@@ -53,7 +56,7 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
         uid=wire.metadata.uid,
         version=wire.metadata.resource_version,
         node=intern(wire.spec.node_name),
-        markable=any(c.type == "Ready" and c.status != FALSE for c in wire.status.conditions or ()),
+        ready=next((intern(c.status) for c in wire.status.conditions or () if c.type == "Ready"), None),
     )
 
 

@@ -26,6 +26,7 @@ _MOST_VALUES = 30 * _MOST_RULES
 _DEEPEST = 8
 _NAME = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"((?=[^/]{{1,253}}/)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?{_NAME}"
+_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 
 _Place = tuple[str | int, ...]
@@ -62,7 +63,7 @@ def _unclaimed(key: str) -> str:
 
 
 def _seconds(value: object) -> float:
-    if not isinstance(value, str):
+    if not isinstance(value, str) or not value:
         raise ValueError("it must be a duration, such as 90s")
     return parse_duration(value)
 
@@ -82,7 +83,9 @@ class _Taint(_Model):
 
 
 class _Rule(_Model):
-    condition: Annotated[str, AfterValidator(_matching(r"[!-~]{1,316}", "write a type such as KernelDeadlock"))]
+    condition: Annotated[
+        str, AfterValidator(_matching(r"[!-~]{0,315}[A-Za-z0-9]", "write a type such as KernelDeadlock"))
+    ]
     status: Annotated[str, _one_of("True", "False", "Unknown")]
     for_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="for")] = 0.0
     taint: _Taint
@@ -124,7 +127,7 @@ class _Reader:
             return [self.read(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth)
-        return None if node.tag == _NULL else node.value
+        return node.value
 
     def _mapping(self, node: yaml.MappingNode, place: _Place, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -169,6 +172,9 @@ def _compose(content: bytes) -> yaml.Node:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         cause = " ".join(filter(None, (error.context, error.problem)))
+        if _NO_BREAK_SPACE in content:
+            line = content.partition(_NO_BREAK_SPACE)[0].count(b"\n") + 1
+            raise _Fault(line, "not valid YAML, and this line has a no-break space; type an ordinary one") from error
         cure = "indent with spaces, not tabs" if "'\\t'" in cause else "check the indentation, brackets and quotes"
         raise _Fault(mark.line + 1 if mark else 1, f"not valid YAML: {cause}; {cure}") from error
     except yaml.reader.ReaderError as error:

@@ -75,9 +75,9 @@ class Tainter:
             except ApiError as error:
                 if not tries_left or not (error.status in (404, 409) or isinstance(error, Withheld)):
                     raise
-                used.clear()
                 if error.status:
                     await self._world.fleet.refresh(name)
+                used.clear()
 
     def _situation(self, name: str, turns: set[str]) -> Situation:
         now = self._world.clock.now()
