@@ -120,8 +120,9 @@ def check(
         hook = HttpHook(url, format=format, timeout=timeout, credentials=credentials)
     findings = asyncio.run(run())
     for name, finding in zip(samples, findings, strict=True):
-        outcome = click.style(f"{finding.outcome:<8}", fg="red" if finding.failed else "green")
-        click.echo(f"{name:<21}{outcome} {printable(finding.detail, 300)}".rstrip())
+        outcome = click.style(finding.outcome, fg="red" if finding.failed else "green")
+        gap = " " * (9 - len(finding.outcome))
+        click.echo(f"{name:<21}{outcome}{gap}{printable(finding.detail, 300)}".rstrip())
         for note in finding.notes:
             click.echo(f"{'':<30}{printable(note, 200)}")
     valid = sum(not finding.failed for finding in findings)
