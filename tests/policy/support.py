@@ -11,11 +11,6 @@ from taintmanager.policy.crd import definition
 MANIFESTS = Path(__file__).parents[2] / "manifests"
 BROKEN = "example.com/broken"
 HELD = "taintmanager.dev/EvictionHeld"
-QUICK_ELECTION = (
-    "--leader-elect-lease-duration=4s",
-    "--leader-elect-renew-deadline=3s",
-    "--leader-elect-retry-period=500ms",
-)
 
 
 def policy(name, *, app=None, **spec):

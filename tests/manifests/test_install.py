@@ -1,0 +1,165 @@
+import os
+import re
+import shlex
+from itertools import chain
+
+import httpx
+
+from kubeloop.permissions import Permission
+from kubeloop.runtime import election_permissions
+from kubesandbox import objects
+from kubesandbox.hookserver import approve, veto
+from kubesandbox.objects import UNREACHABLE, toleration
+from kubesandbox.waiting import wait_for
+from nodelifecycle.controller import PERMISSIONS
+from taintmanager import shards
+from taintmanager.permissions import essential, optional
+from tests.manifests.support import NAMESPACE, ROOT, account, apply, pod_template, rendered, run_deployment
+from tests.policy.support import BROKEN, HELD, budget, policy, secret, wait_held, wait_status, wait_survivors
+
+NAMES = ("taint-manager", "node-lifecycle")
+GUIDE = (ROOT / "docs" / "install.md").read_text()
+RULES = "rules: [{condition: KernelDeadlock, status: 'True', taint: {key: example.com/broken, effect: NoExecute}}]"
+
+
+def may(cluster, name, *permission):
+    spec = {"user": account(name), "resourceAttributes": Permission(*permission).attributes()}
+    review = cluster.api.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
+    return review["status"]["allowed"]
+
+
+def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uninstalls_alone(cluster):
+    apply(cluster, "manifests/node-lifecycle")
+    apply(cluster, "manifests")
+
+    declared = {
+        "taint-manager": [*essential(), *chain.from_iterable(optional(NAMESPACE).values())],
+        "node-lifecycle": PERMISSIONS,
+    }
+    needed = [
+        *((name, *each) for name in NAMES for each in (*declared[name], *election_permissions(name, NAMESPACE))),
+        *(("taint-manager", "delete", "configmaps", "", NAMESPACE, shard) for shard in shards.NAMES),
+    ]
+    wait_for(lambda: all(may(cluster, *each) for each in needed), "all that the processes declare to be granted")
+    leases = "coordination.k8s.io"
+    forbidden = [
+        *(
+            ("taint-manager", verb, what)
+            for verb in ("patch", "update", "delete")
+            for what in ("nodes", "nodes/status")
+        ),
+        ("taint-manager", "get", "secrets", "", "default"),
+        ("taint-manager", "list", "secrets", "", NAMESPACE),
+        ("taint-manager", "patch", "evictionpolicies", "taintmanager.dev"),
+        ("taint-manager", "update", "leases", leases, NAMESPACE, "node-lifecycle"),
+        ("taint-manager", "update", "configmaps", "", NAMESPACE, "node-lifecycle-status"),
+        ("node-lifecycle", "delete", "pods", "", "default"),
+        ("node-lifecycle", "create", "pods/eviction", "", "default"),
+        ("node-lifecycle", "delete", "nodes"),
+        ("node-lifecycle", "get", "secrets", "", NAMESPACE),
+        ("node-lifecycle", "update", "leases", leases, "kube-node-lease"),
+        *((name, verb, "pods", "", "default") for name in NAMES for verb in ("create", "patch", "deletecollection")),
+    ]
+    assert [each for each in forbidden if may(cluster, *each)] == []
+
+    labels = cluster.api.get("namespaces", NAMESPACE)["metadata"]["labels"]
+    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
+    starting = objects.taint(objects.NOT_READY, effect="NoSchedule")
+    role = "node-role.kubernetes.io/control-plane"
+    cluster.add_node("control", labels={role: ""}, taints=[starting, objects.taint(role, effect="NoSchedule")])
+    for worker in ("worker-1", "worker-2"):
+        cluster.add_node(worker, taints=[starting])
+    for name in NAMES:
+        template = pod_template(cluster, name)
+        for replica in range(2):
+            metadata = template["metadata"] | {"name": f"{name}-{replica}", "namespace": NAMESPACE}
+            cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]})
+    cluster.start_scheduler()
+    wait_for(lambda: all("nodeName" in pod["spec"] for pod in cluster.api.items("pods")), "the pods to be scheduled")
+    for name in NAMES:
+        placed = [cluster.pod(f"{name}-{replica}", NAMESPACE)["spec"]["nodeName"] for replica in range(2)]
+        assert placed.count("control") == 1
+
+    [uninstall] = re.findall(r"^kubectl (delete -k manifests -l .*)$", GUIDE, re.MULTILINE)
+    cluster.kubectl(*(ROOT / word if word == "manifests" else word for word in shlex.split(uninstall)))
+    assert [each["metadata"]["name"] for each in cluster.api.items("deployments")] == ["node-lifecycle"]
+    assert cluster.api.get("namespaces", NAMESPACE)["status"]["phase"] == "Active"
+    assert cluster.api.items("evictionpolicies") == []
+
+
+def test_the_guides_overlays_set_the_image_a_flag_and_the_rules(cluster, tmp_path):
+    containers = {}
+    for name, text in zip(NAMES, re.findall(r"```yaml\n(.*?)```", GUIDE, re.DOTALL), strict=True):
+        (folder := tmp_path / name).mkdir()
+        (folder / "rules.yaml").write_text(RULES)
+        (folder / "kustomization.yaml").write_text(text.replace("../../", f"{os.path.relpath(ROOT, folder)}/"))
+        [deployment] = [each for each in rendered(cluster, folder) if each["kind"] == "Deployment"]
+        [containers[name]] = deployment["spec"]["template"]["spec"]["containers"]
+        cluster.kubectl("apply", "--warnings-as-errors", "-k", folder)
+
+    assert {each["image"] for each in containers.values()} == {"registry.example.com/kube-taint-manager:0.1.0"}
+    assert containers["taint-manager"]["args"][-1].startswith("--hook-url=")
+    assert containers["node-lifecycle"]["args"][-1] == "--rules=/etc/node-lifecycle/rules.yaml"
+    [volume] = pod_template(cluster, "node-lifecycle")["spec"]["volumes"]
+    assert cluster.api.get("configmaps", volume["configMap"]["name"], NAMESPACE)["data"] == {"rules.yaml": RULES}
+
+
+def test_both_command_lines_do_the_whole_job_under_their_own_accounts_with_no_forbidden_call(cluster, tmp_path):
+    apply(cluster, "manifests")
+    apply(cluster, "manifests/node-lifecycle")
+    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    kubelets = cluster.kubelets("dies", "deadlocks", "lives-1", "lives-2", "lives-3")
+    cluster.create(objects.namespace("shop", {"tier": "gold"}))
+    for each in objects.local_volume("disk", "dies", claim="data"):
+        cluster.create(each)
+    on_dies = {"node": "dies", "tolerations": [toleration(UNREACHABLE, 0)]}
+    cluster.add_pod("web", **on_dies)
+    cluster.add_pod("gold", namespace="shop", **on_dies)
+    cluster.add_pod("local", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}], **on_dies)
+    for name in ("db-0", "db-1"):
+        cluster.add_pod(name, labels={"app": "db"}, owner=objects.owner("StatefulSet", "db"), **on_dies)
+    for app, healthy in {"tight": 1, "roomy": 2}.items():
+        cluster.add_pod(app, "deadlocks", labels={"app": app})
+        cluster.create(budget(f"{app}-budget", app, healthy=healthy, desired=1))
+    hook = cluster.hook(lambda review: approve() if review["pod"]["name"] == "db-0" else veto())
+    cluster.create(secret("db-hook", {"token": "s3cret"}, NAMESPACE))
+    cluster.kubectl("apply", "-f", ROOT / "manifests/samples/hold-local-storage.yaml")
+    cluster.create(policy("db", app="db", hook={"url": hook.url, "secretName": "db-hook"}))
+    cluster.create(policy("gold", action="Hold", match={"namespaceSelector": {"matchLabels": {"tier": "gold"}}}))
+    cluster.create(policy("budgets", match={"taintKeys": [BROKEN]}, respectDisruptionBudgets=True))
+    (rules := tmp_path / "rules.yaml").write_text(RULES)
+    quick = {"node_monitor_period": "200ms", "node_monitor_grace_period": "4s", "node_eviction_rate": "10"}
+    processes = [run_deployment(cluster, "taint-manager"), run_deployment(cluster, NAMES[1], rules=str(rules), **quick)]
+    for name, process in zip(NAMES, processes, strict=True):
+        process.wait_ready()
+        probe = pod_template(cluster, name)["spec"]["containers"][0]["livenessProbe"]["httpGet"]
+        assert httpx.get(process.url + probe["path"], trust_env=False).status_code == 200
+
+    kubelets.fail("dies")
+    kubelets.report("deadlocks", KernelDeadlock="True")
+
+    wait_held(cluster, "db-1", "Vetoed")
+    wait_held(cluster, "local", "PolicyHold")
+    wait_held(cluster, "gold", "PolicyHold", namespace="shop")
+    wait_held(cluster, "tight", "DisruptionBudget", "tight-budget")
+    wait_survivors(cluster, "db-1", "local", "gold", "tight")
+    wait_status(cluster, "db", Ready="True", HookHealthy="True", heldPods=1, evictedPods=1)
+    assert hook.calls[0].headers["Authorization"] == "Bearer s3cret"
+    assert objects.status_of(cluster.pod("local"), "Ready") == "False"
+    wait_for(lambda: {"NodeNotReady", "TaintManagerEviction"} <= {each["reason"] for each in cluster.events("web")})
+
+    def stored():
+        return {each["metadata"]["name"] for each in cluster.api.items("configmaps", NAMESPACE)}
+
+    wait_for(lambda: any(name.startswith("taint-manager-clocks-") for name in stored()), "clocks to be stored")
+    wait_for(lambda: stored() >= {f"{name}-status" for name in NAMES}, "both reports")
+    kubelets.recover("dies")
+    kubelets.report("deadlocks", KernelDeadlock="False")
+    wait_for(lambda: not any(node["spec"].get("taints") for node in cluster.api.items("nodes")), "the taints to go")
+    wait_for(lambda: not any(objects.condition_of(pod, HELD) for pod in cluster.api.items("pods")), "the holds to go")
+
+    assert [process.terminate() for process in processes] == [0, 0]
+    for name in NAMES:
+        assert not cluster.api.get("leases", name, NAMESPACE)["spec"].get("holderIdentity")
+        assert cluster.audit(user=account(name), code=200)
+        assert cluster.audit(user=account(name), code=403) == []

@@ -1,0 +1,102 @@
+"""A policy's own hook: its Secret, and Open Policy Agent."""
+
+import json
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import resources
+
+from kubesandbox.binaries import program
+from tests.hooks.conftest import Authority
+from tests.policy.support import BROKEN, install, policy, secret, start, wait_held, wait_status, wait_survivors
+
+
+@contextmanager
+def guarded_hook(tls, answers):
+    """Over TLS, gives each Authorization header its answer, and 401 to the others."""
+
+    class Reviews(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            answer = answers.get(self.headers["Authorization"])
+            body = json.dumps(answer).encode()
+            self.send_response(200 if answer else 401)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Reviews) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        try:
+            yield f"https://127.0.0.1:{server.server_port}/review"
+        finally:
+            server.shutdown()
+
+
+def test_a_missing_secret_holds_and_says_why_and_its_credentials_are_used_rotated_and_never_shown(cluster, tmp_path):
+    servers, clients = Authority(tmp_path), Authority(tmp_path)
+
+    def credentials(token):
+        cert, key = clients.issue()
+        return {"ca.crt": servers.pem.decode(), "token": token, "tls.crt": cert.read_text(), "tls.key": key.read_text()}
+
+    old, new = credentials("old-s3cret\n"), credentials("new-s3cret")
+    answers = {
+        "Bearer old-s3cret": {"decision": "veto", "reason": "known, but not yet", "retryAfterSeconds": 1},
+        "Bearer new-s3cret": {"decision": "approve"},
+    }
+    cluster.add_node("a")
+    cluster.add_pod("db", "a")
+    with guarded_hook(servers.server_context(clients=clients), answers) as url:
+        # Were a missing Secret a mere hook failure, this failure policy would evict.
+        hook = {"url": f"{url}?key=url-s3cret", "secretName": "db-hook", "failurePolicy": "Evict"}
+        install(cluster, policy("db", hook=hook))
+        manager = start(cluster, "--log-level=debug")
+        cluster.taint("a", BROKEN)
+        shown = [wait_held(cluster, "db", "PolicyUnusable", "db-hook")]
+        shown.append(wait_status(cluster, "db", Ready="False", heldPods=1)["status"])
+        assert "db-hook" in shown[-1]["conditions"][0]["message"]
+
+        cluster.create(secret("db-hook", old))
+        wait_held(cluster, "db", "Vetoed", "known, but not yet")
+        wait_status(cluster, "db", Ready="True", HookHealthy="True")
+
+        cluster.api.patch("secrets", "db-hook", {"stringData": new}, "kube-system")
+        wait_survivors(cluster)
+
+    shown += [manager.logs(), manager.metrics(), cluster.api.items("events"), cluster.api.items("configmaps")]
+    for hidden in ("s3cret", old["tls.key"].splitlines()[1], new["tls.key"].splitlines()[1]):
+        assert hidden not in str(shown)
+
+
+def test_a_real_opa_decides_and_an_undefined_rule_is_a_failure(cluster):
+    address = f"127.0.0.1:{cluster.workspace.free_port()}"
+    rego = resources.files("hooks.examples") / "local_storage.rego"
+    command = [program("opa"), "run", "--server", "--skip-version-check", f"--addr={address}", str(rego)]
+    opa = cluster.serve("opa", command, ready_url=f"http://{address}/health")
+    cluster.add_node("a")
+    cluster.add_pod("web", "a")
+    cluster.add_pod("db", "a", volumes=[{"name": "data", "hostPath": {"path": "/data"}}])
+    undefined = {"url": f"{opa.url}/v1/data/eviction/misspelt", "format": "OPA"}
+    for name in ("held", "let-go"):
+        cluster.add_pod(name, "a", labels={"app": name})
+    install(
+        cluster,
+        policy("opa", priority=-1, hook={"url": f"{opa.url}/v1/data/eviction/review", "format": "OPA"}),
+        policy("held", app="held", hook=undefined),
+        policy("let-go", app="let-go", hook=undefined | {"failurePolicy": "Evict"}),
+    )
+    opa.wait_ready()
+    start(cluster)
+
+    cluster.taint("a", BROKEN)
+
+    wait_held(cluster, "db", "Vetoed", "db has local storage on a: data")
+    wait_held(cluster, "held", "HookFailed", "undefined")
+    wait_survivors(cluster, "db", "held")
+    wait_status(cluster, "opa", HookHealthy="True", heldPods=1, evictedPods=1)
+    wait_status(cluster, "held", Ready="True", HookHealthy="False", heldPods=1)
