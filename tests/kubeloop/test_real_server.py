@@ -108,6 +108,7 @@ def test_a_leader_under_sigstop_writes_nothing_once_resumed(cluster):
     wait_for(lambda: has_written(cluster, "first"), timeout=60)
     cluster.add_node("sigstop")
     wait_for(lambda: psutil.Process(leader.pid).status() == psutil.STATUS_STOPPED)
+    cluster.api.delete("nodes", "sigstop")
     start_scribe(cluster, "second", "--leader-elect-lease-duration=1h")
     wait_for(lambda: has_written(cluster, "second"), timeout=60)
 

@@ -181,11 +181,17 @@ class Simulation(logging.Handler):
             return self.server.store(resource, old, manifest | {"metadata": old["metadata"]})
         return self.create(manifest)
 
+    def add(self, manifest):
+        """Create a node or a pod from a builder, which has stamped its conditions with the real time."""
+        for each in manifest.get("status", {}).get("conditions", ()):
+            each.update({key: objects.timestamp(self.wall()) for key in each if key.endswith("Time")})
+        return self.create(manifest)
+
     def add_node(self, name, **keywords):
-        return self.create(self._restamped(objects.node(name, **keywords)))
+        return self.add(objects.node(name, **keywords))
 
     def add_pod(self, name, node=None, **keywords):
-        return self.create(self._restamped(objects.pod(name, node, **keywords)))
+        return self.add(objects.pod(name, node, **keywords))
 
     def install_policies(self):
         self.apply({"kind": "CustomResourceDefinition", "metadata": {"name": POLICY_DEFINITION}})
@@ -238,12 +244,6 @@ class Simulation(logging.Handler):
     def _other_taints(self, node, key, effect):
         taints = self.node(node)["spec"].get("taints", ())
         return [each for each in taints if (each["key"], each["effect"]) != (key, effect)]
-
-    def _restamped(self, manifest):
-        """The builders stamp conditions with the real time."""
-        for each in manifest.get("status", {}).get("conditions", ()):
-            each.update({key: objects.timestamp(self.wall()) for key in each if key.endswith("Time")})
-        return manifest
 
     # Processes
 

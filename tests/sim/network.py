@@ -171,8 +171,8 @@ class Link:
         call.at = self.network.loop.now
         is_replaced = rule is not None and rule.status is not None
         if not is_replaced or rule.lands:
-            call.status, body = handle(call)
-        status = call.status
+            status, body = handle(call)
+            call.status = call.status or status
         if is_replaced:
             status, body = rule.status, Refusal(rule.status, "an injected fault").body
             call.status = call.status or status
@@ -214,6 +214,7 @@ class _Stream:
         if version < self._server.compacted:
             self._emit("ERROR", Refusal(410, f"too old resource version: {version}").body)
             self.end()
+            call.status = 410  # As the log shows it. On the wire it is an event in a stream that opened well.
             return 200, None
         for write in self._server.since(version, call.resource):
             self._observe(write)

@@ -27,6 +27,7 @@ RESOURCES = {
     "Pod": "pods",
     "PodDisruptionBudget": "poddisruptionbudgets",
     "Secret": "secrets",
+    "Service": "services",
 }
 CLUSTER_WIDE = {"customresourcedefinitions", "evictionpolicies", "namespaces", "nodes", "persistentvolumes"}
 _WITH_STATUS = {"nodes", "pods", "evictionpolicies"}

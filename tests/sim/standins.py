@@ -16,6 +16,7 @@ class _Kubelet:
     is_alive: bool = True
     skew: float = 0.0
     statuses: dict = field(default_factory=lambda: {"Ready": "True"} | dict.fromkeys(objects.PRESSURES, "False"))
+    heard_at: float = 0.0
     timer: Any = None
 
 
@@ -26,6 +27,8 @@ class Kubelets:
         self._sim = sim
         self._kubelets = {}
         self.heartbeat_seconds = 10.0
+        self.are_cut_off = False
+        """While it is set, heartbeats are lost."""
 
     def add(self, name, *, uses_lease=True, **node):
         """Creates the node too, unless it exists. Without a Lease, every heartbeat posts the status."""
@@ -36,6 +39,9 @@ class Kubelets:
 
     def is_alive(self, name):
         return self._kubelets[name].is_alive
+
+    def heard_at(self, name):
+        return self._kubelets[name].heard_at
 
     def fail(self, name):
         self._kubelets[name].is_alive = False
@@ -58,7 +64,9 @@ class Kubelets:
         if not kubelet.is_alive or (node := sim.node(name)) is None:
             return
         kubelet.timer = sim.network.later(self.heartbeat_seconds, self._beat, name)
-        wall = sim.wall() + kubelet.skew
+        if self.are_cut_off:
+            return
+        kubelet.heard_at, wall = sim.now, sim.wall() + kubelet.skew
         if kubelet.uses_lease:
             sim.apply(objects.lease(name, wall))
         posted = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}

@@ -1,0 +1,88 @@
+"""A mistaken taint on many nodes is survivable."""
+
+from collections import Counter
+
+import pytest
+
+from hooks import approve, veto
+from taintmanager.brake import fast_node_limit
+from taintmanager.settings import Settings
+from tests.taintmanager.stories import HOOKED, started, traces
+
+
+def fill(sim, nodes, pods):
+    names = [f"n{number:02}" for number in range(nodes)]
+    for name in names:
+        sim.add_node(name)
+        for number in range(pods):
+            sim.add_pod(f"{name}-{number}", name)
+    return names
+
+
+def losses(sim):
+    return Counter(name.partition("-")[0] for name in sim.evicted_at)
+
+
+@pytest.mark.parametrize(("nodes", "fraction", "limit"), [(1, 0.1, 2), (29, 0.1, 2), (30, 0.1, 3), (100, 0.29, 29)])
+def test_a_share_of_the_nodes_and_at_least_two_go_at_full_speed(nodes, fraction, limit):
+    assert fast_node_limit(nodes, fraction) == limit
+
+
+@pytest.mark.parametrize("settings", [Settings(), HOOKED], ids=["no hook", "hook"])
+def test_evictions_are_paced_and_stop_at_the_undo(sim, settings):
+    nodes = fill(sim, 20, 15)
+    started(sim, settings)
+    for node in nodes:
+        sim.taint(node, "oops")
+    sim.advance(5)
+    for node in nodes:
+        sim.untaint(node, "oops")
+    sim.advance(100)
+    assert max(sim.evicted_at.values()) < 10.01
+    assert 2 * 15 + 49 <= len(sim.evicted_at) <= 2 * 15 + 52
+    assert not any(traces(sim.pod(name)) for name in sim.surviving_pods())
+    assert "EvictionsPaced" in {event["reason"] for event in sim.events("n19")}
+
+
+def test_a_long_paced_backlog_drains_without_asking_again_and_again(sim):
+    nodes = fill(sim, 20, 30)
+    started(sim, HOOKED)
+    for node in nodes:
+        sim.taint(node, "x")
+    sim.advance(56)
+    assert sim.surviving_pods() == set()
+    assert len(sim.hook.calls) == 600
+
+
+@pytest.mark.parametrize("held_by", ["veto", "admission"])
+def test_held_pods_use_neither_a_fast_place_nor_the_pace(sim, held_by):
+    nodes = fill(sim, 6, 20)
+    started(sim, HOOKED)
+    if held_by == "veto":
+        sim.hook.answer = lambda review: approve() if review.node.name >= "n03" else veto(retry_after_seconds=1)
+    else:
+        for name in sim.surviving_pods():
+            if name < "n03":
+                sim.inject(403, verb="delete", name=name)
+    for node in nodes[:3]:
+        sim.taint(node, "x")
+    sim.advance(20)
+    for node in nodes[3:]:
+        sim.taint(node, "x")
+    sim.advance(2.5)
+    assert losses(sim) == {"n03": 20, "n04": 20, "n05": 20}
+
+
+def test_a_restart_opens_no_new_fast_places_but_five_minutes_do(sim):
+    settings = Settings(pod_eviction_rate=0)
+    nodes = fill(sim, 4, 3)
+    manager = started(sim, settings)
+    for node in nodes:
+        sim.taint(node, "x")
+    sim.advance(10)
+    manager.crash()
+    started(sim, settings)
+    sim.advance(284)
+    assert losses(sim) == {"n00": 3, "n01": 3}
+    sim.advance(4)
+    assert sim.surviving_pods() == set()
