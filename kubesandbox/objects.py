@@ -143,7 +143,7 @@ def local_volume(name: str, node_name: str, *, claim: str, namespace: str = "def
             "kind": "PersistentVolumeClaim",
             "metadata": {"name": claim, "namespace": namespace},
             "spec": common | {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}},
-            "status": {"phase": "Bound"},
+            "status": {"phase": "Bound", "capacity": {"storage": "1Gi"}},
         },
     ]
 

@@ -55,7 +55,7 @@ def playground(
     defaults = [f"--default-{taint}-toleration-seconds={TOLERATION_SECONDS}" for taint in ("not-ready", "unreachable")]
     say("Starting etcd and kube-apiserver")
     with Cluster(audit=True, apiserver_flags=defaults) as cluster:
-        say("Starting kube-scheduler, and kube-controller-manager without its two taint controllers")
+        say("Starting kube-scheduler and kube-controller-manager, less its taint controllers")
         cluster.start_scheduler()
         cluster.start_controller_manager(
             ["*", "-node-lifecycle-controller", "-taint-eviction-controller"],

@@ -32,7 +32,7 @@ def _(_: Scene, story: Scene) -> Seen:
     return story.evicted("kept", due=16, slack=8, patience=15)
 
 
-@RESTART.row("earlier-taint", "Tolerated for 11 s, tainted anew at 8 s while the evictor is down: 11 s from its return")
+@RESTART.row("earlier-taint", "Tolerated for 11 s, tainted anew at 8 s while the evictor is down: not before 19 s")
 def _(_: Scene, story: Scene) -> Seen:
     return story.evicted("renewed", due=19, slack=20)
 
