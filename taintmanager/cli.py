@@ -11,12 +11,12 @@ from kubeloop import flags
 from kubeloop.process import run_controller
 from kubeloop.runtime import Runtime
 from kubeloop.transport import HttpTransport
+from taintmanager.commands.cli import COMMANDS, NAME
 from taintmanager.controller import TaintManager
 from taintmanager.policy.standing import Standing
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import HookSpec, Settings
 
-NAME = "taint-manager"
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -25,7 +25,7 @@ def _selector(text: str) -> str:
     return text.strip()
 
 
-@click.group(invoke_without_command=True)
+@click.group(commands=COMMANDS, invoke_without_command=True)
 @click.option("--hook-url", metavar="URL", help="Ask this service before each eviction.")
 @click.option("--hook-plugin", metavar="MODULE:FUNCTION", help="Ask this Python function instead.")
 @click.option("--hook-timeout", type=flags.POSITIVE_DURATION, default="10s", help="For one whole exchange.")

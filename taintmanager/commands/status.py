@@ -1,0 +1,175 @@
+"""`status`: the tainted nodes, what is becoming of each of their pods, and the brakes."""
+
+import asyncio
+import math
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+import click
+import msgspec
+from rich.live import Live
+
+from kubeloop.api import Api
+from kubeloop.clock import timestamp
+from kubeloop.errors import ApiError
+from kubeloop.informer import Informer
+from kubeloop.objects import View
+from taintmanager.commands import output
+from taintmanager.commands.leader import Summary, find_manager
+from taintmanager.commands.output import Block, Grid, Line
+from taintmanager.commands.rows import PodRow, State, counted, pod_row, relative, span
+from taintmanager.commands.scene import Scene, node_informer
+from taintmanager.objects import Node
+
+_PAUSE_SECONDS = 1.0
+_REST_FACTOR = 4
+"""A watcher rests this many times as long as it read, so that it adds little to a struggling server's load."""
+_ORDER = {state: rank for rank, state in enumerate(State)}
+_ONLY_COUNTED = (State.STAYS, State.UNMANAGED)
+
+
+class TaintRow(View, frozen=True):
+    key: str
+    value: str
+    since: str | None
+    age_seconds: int | None
+
+    def __str__(self) -> str:
+        age = "(clock not stored)" if self.age_seconds is None else f"for {span(self.age_seconds)}"
+        return f"{self.key}={self.value} {age}" if self.value else f"{self.key} {age}"
+
+
+class NodeRow(View, frozen=True):
+    name: str
+    ready: str
+    taints: list[TaintRow]
+    settling: bool
+    lingering: bool
+
+
+class Brakes(View, frozen=True):
+    settling_seconds: int
+    fast_nodes: list[str]
+    fast_node_limit: int
+    pod_eviction_rate: float
+    paced_pods: int
+
+
+class Status(View, frozen=True):
+    leader: Summary
+    notes: list[str]
+    brakes: Brakes
+    nodes: list[NodeRow]
+    pods: list[PodRow]
+
+
+async def show(api: Api, namespace: str | None, *, as_json: bool) -> None:
+    nodes, _ = await node_informer(api).read()
+    status = await _read(api, namespace, nodes)
+    output.emit(status, _blocks(status), as_json=as_json)
+
+
+async def follow(api: Api, namespace: str | None, *, as_json: bool) -> None:
+    informer = node_informer(api)
+    informer.items, _ = await informer.read()  # A watch would wait for ever on a mistaken kubeconfig.
+    readings = _readings(api, namespace, informer, await _read(api, namespace, informer.items))
+    console = output.new_console()
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(informer.run())
+        if console.is_terminal and not as_json:
+            with Live(console=console, auto_refresh=False) as live:
+                async for status in readings:
+                    live.update(output.drawn(_blocks(status), console.width), refresh=True)
+        last = None
+        async for status in readings:
+            if (gist := _without_countdowns(status)) != last:
+                last = gist
+                click.echo(output.to_json(status) if as_json else output.to_text([*_blocks(status), Line()]))
+
+
+async def _readings(api: Api, namespace: str | None, nodes: Informer[Node], status: Status) -> AsyncIterator[Status]:
+    yield status
+    took = 0.0
+    while True:
+        await asyncio.sleep(max(_PAUSE_SECONDS, _REST_FACTOR * took))
+        started = api.clock.now()
+        try:
+            status = await _read(api, namespace, nodes.items)
+            took = api.clock.now() - started
+            yield status
+        except ApiError as error:
+            yield msgspec.structs.replace(status, notes=[f"This is out of date: {error}", *status.notes])
+
+
+def _without_countdowns(status: Status) -> object:
+    pods = [(pod.namespace, pod.name, pod.node, pod.state, pod.reason, pod.due_at) for pod in status.pods]
+    held = [pod.message for pod in status.pods if pod.state is State.HELD]
+    nodes = [(node.name, node.ready, node.settling, [(t.key, t.value) for t in node.taints]) for node in status.nodes]
+    return status.leader, status.notes, status.brakes.fast_nodes, nodes, pods, held
+
+
+async def _read(api: Api, namespace: str | None, nodes: Mapping[str, Node]) -> Status:
+    scene = Scene(api, await find_manager(api, namespace), nodes)
+    await scene.read_policies()
+    await scene.read_clocks(scene.world.nodes.items.values())
+    names = sorted(scene.world.clocks)
+
+    async def rows_on(node: str) -> list[PodRow]:
+        return [pod_row(scene, case) for case in await scene.cases_on(node)]
+
+    pods = [row for rows in await asyncio.gather(*map(rows_on, names)) for row in rows]
+    if (state := scene.manager.live_state) and state.rival_deletions:
+        lost = counted(state.rival_deletions, "pod")
+        scene.notes.append(
+            f"The built-in evictor has deleted {lost} of ours, last {state.last_rival_pod}; run `check`."
+        )
+    brakes = Brakes(
+        settling_seconds=math.ceil(max(0, scene.world.settling.until - scene.now)),
+        fast_nodes=sorted(scene.brake.fast),
+        fast_node_limit=scene.brake.limit(),
+        pod_eviction_rate=scene.world.settings.pod_eviction_rate,
+        paced_pods=sum(pod.state is State.PACED for pod in pods),
+    )
+    return Status(scene.manager.summary, scene.notes, brakes, [node_row(scene, name) for name in names], pods)
+
+
+def node_row(scene: Scene, name: str) -> NodeRow:
+    clocks, state = scene.world.clocks.get(name), scene.manager.live_state
+    taints = [
+        TaintRow(c.key, c.value, timestamp(scene.api.clock.to_wall(c.since)), round(scene.now - c.since))
+        if scene.is_stored(name, c.id)
+        else TaintRow(c.key, c.value, None, None)
+        for c in (clocks.taints if clocks else ())
+    ]
+    is_settling = clocks is not None and scene.world.settling.holds(clocks, scene.now)
+    is_lingering = state is not None and name in state.lingering_nodes
+    return NodeRow(name, scene.world.nodes.items[name].ready, taints, is_settling, is_lingering)
+
+
+def _blocks(status: Status) -> Iterator[Block]:
+    leader, brakes = status.leader, status.brakes
+    if leader.running:
+        yield Line(f"Leader: {leader.identity} in {leader.namespace}, version {leader.version}")
+        fast = f"{len(brakes.fast_nodes)} of at most {brakes.fast_node_limit} nodes at full speed"
+        yield Line(f"Brakes: {fast}, {counted(brakes.paced_pods, 'pod')} paced")
+    if settling := sum(node.settling for node in status.nodes):
+        yield Line(f"Settling: {counted(settling, 'node')} for another {span(brakes.settling_seconds)}", "yellow")
+    yield from (Line(note, "bold yellow") for note in status.notes)
+    if not status.nodes:
+        yield Line("No node has a NoExecute taint.")
+        return
+    counts = Counter(pod.state for pod in status.pods)
+    tally = ", ".join(f"{counts[state]} {state}" for state in State if counts[state]) or "none"
+    yield Line(f"Pods on {counted(len(status.nodes), 'tainted node')}: {tally}")
+    by_node = defaultdict(list)
+    for pod in sorted(status.pods, key=lambda pod: _ORDER[pod.state]):
+        if pod.state not in _ONLY_COUNTED:
+            why = f"{pod.reason}: {pod.message}" if pod.state is State.HELD else pod.message
+            by_node[pod.node].append((f"{pod.namespace}/{pod.name}", pod.state, relative(pod.due_in_seconds), why))
+    for node in status.nodes:
+        yield Line()
+        yield Line(f"{node.name} (Ready={node.ready}): {', '.join(map(str, node.taints))}", "bold")
+        if node.lingering:
+            yield Line("It is Ready but keeps a health taint. Is its node lifecycle controller running?", "yellow")
+        if by_node[node.name]:
+            yield Grid(("POD", "STATE", "DUE", "WHY"), by_node[node.name])

@@ -1,0 +1,72 @@
+"""Runs the commands as a person would."""
+
+import fcntl
+import json
+import os
+import pty
+import struct
+import subprocess
+import termios
+
+from kubesandbox.cluster import executable
+from kubesandbox.waiting import wait_for
+
+BROKEN = "example.com/broken"
+
+
+def command_line(cluster, *args, kubeconfig=None):
+    return [str(executable("taint-manager")), *args, f"--kubeconfig={kubeconfig or cluster.kubeconfig_for('person')}"]
+
+
+def run(cluster, *args, kubeconfig=None):
+    line = command_line(cluster, *args, kubeconfig=kubeconfig)
+    done = subprocess.run(line, capture_output=True, text=True, timeout=60, env={"PATH": os.environ["PATH"]})
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def document(cluster, *args, **options):
+    done = run(cluster, *args, "-o", "json", **options)
+    assert done.stdout, done.stderr
+    return json.loads(done.stdout)
+
+
+def by_name(rows):
+    return {row["name"]: row for row in rows}
+
+
+def on_terminal(cluster, *args):
+    """All that reaches a colour terminal of 80 columns."""
+    ours, theirs = pty.openpty()
+    fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 50, 80, 0, 0))
+    env = {"TERM": "xterm-256color", "LANG": "C.UTF-8"}
+    with subprocess.Popen(command_line(cluster, *args), stdin=theirs, stdout=theirs, stderr=theirs, env=env):
+        os.close(theirs)
+        shown = b""
+        try:
+            while chunk := os.read(ours, 65536):
+                shown += chunk
+        except OSError:  # That is how a terminal says that its other end has closed.
+            pass
+    os.close(ours)
+    return shown.decode().replace("\r\n", "\n")
+
+
+def reported(cluster, namespace="kube-system"):
+    found = cluster.api.find("configmaps", "taint-manager-status", namespace)
+    return (json.loads(found["data"]["report.json"])["state"] if found else None) or {}
+
+
+def lead(cluster, *flags, namespace="kube-system", **options):
+    """A taint-manager, once the commands can find it."""
+    manager = cluster.start("taint-manager", f"--namespace={namespace}", *flags, **options).wait_ready()
+    wait_for(lambda: reported(cluster, namespace), "the leader's report")
+    return manager
+
+
+def wait_stored(cluster, *nodes, namespace="kube-system"):
+    def stored():
+        maps = cluster.api.items("configmaps", namespace, labelSelector="app.kubernetes.io/component=clocks")
+        return {node for each in maps for node in json.loads(each["data"]["clocks.json"])["nodes"]}
+
+    wait_for(lambda: stored() >= set(nodes), "the clocks to be stored")
