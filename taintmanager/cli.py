@@ -1,5 +1,6 @@
 """The `taint-manager` executable."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -88,6 +89,10 @@ def cli(**given: Any) -> None:
 
 def _hook(given: Mapping[str, Any]) -> HookSpec | None:
     url, plugin = given["hook_url"], given["hook_plugin"]
+    if not url and not plugin:
+        for variable in ("TAINT_MANAGER_HOOK_URL", "TAINT_MANAGER_HOOK_PLUGIN"):
+            if os.environ.get(variable) == "":  # click takes that for an absent one.
+                raise click.UsageError(f"{variable} is empty; give it a value, or unset it to ask nobody")
     names = [given[f"hook_{kind}_file"] for kind in ("ca", "token", "cert", "key")]
     # An unset variable in `--hook-url=$URL` must not quietly mean "evict without asking".
     if "" in (url, plugin):

@@ -167,3 +167,10 @@ def test_a_bad_flag_gets_one_line(cluster, flags, complaint):
     [line] = result.stderr.splitlines()
     assert result.returncode != 0
     assert complaint in line
+
+
+@pytest.mark.parametrize("variable", ["TAINT_MANAGER_HOOK_URL", "TAINT_MANAGER_HOOK_PLUGIN"])
+def test_an_empty_variable_does_not_turn_the_hook_off(cluster, variable):
+    manager = cluster.start("taint-manager", env={variable: ""})
+    assert manager.wait() == 2
+    assert f"{variable} is empty" in manager.logs()
