@@ -1,0 +1,1 @@
+"""Measurements on a real control plane. docs/performance.md gives the method."""

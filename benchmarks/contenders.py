@@ -1,0 +1,45 @@
+"""Starts and stops the controllers that are compared. Each is an administrator, and elects a leader."""
+
+import contextlib
+import re
+from collections.abc import Iterator
+
+from benchmarks.results import ALONE, LIFTED, OURS
+from kubesandbox.cluster import BUILTIN_EVICTOR, BUILTIN_TAINTER, Cluster
+from kubesandbox.processes import Service
+from kubesandbox.waiting import wait_for
+
+EVICTOR = "taint-manager"
+TAINTER = "node-lifecycle"
+
+
+@contextlib.contextmanager
+def running(cluster: Cluster, contender: str, role: str, *flags: str) -> Iterator[Service]:
+    """The process's name is also that of its user and its Lease. It leaves no state for the next to inherit."""
+    if contender == OURS:
+        process = cluster.start(role, *flags)
+    else:
+        user = f"{contender}-{'evictor' if role == EVICTOR else 'tainter'}"
+        controllers = BUILTIN_TAINTER if role == TAINTER else BUILTIN_EVICTOR[: 1 if contender == ALONE else None]
+        limits = ["--kube-api-qps=10000", "--kube-api-burst=10000"] if contender == LIFTED else []
+        election = ["--leader-elect=true", f"--leader-elect-resource-name={user}"]
+        process = cluster.start_controller_manager(controllers, *election, *limits, *flags, user=user)
+    try:
+        yield process
+        process.require_running()
+    finally:
+        process.kill()
+    cluster.api.delete("leases", process.name, "kube-system")
+    for stored in cluster.api.items("configmaps", "kube-system"):
+        if stored["metadata"]["name"].startswith(process.name):
+            cluster.api.delete("configmaps", stored["metadata"]["name"], "kube-system")
+
+
+def wait_loaded(process: Service) -> None:
+    def leads() -> bool:
+        process.require_running()
+        if process.name in (EVICTOR, TAINTER):
+            return process.is_ready() and process.metric("leader_election_master_status") == 1
+        return re.search("Caches are synced.*taint", process.logs()) is not None
+
+    wait_for(leads, f"{process.name} to load its caches and lead", timeout=180, interval=0.25)

@@ -1,0 +1,1 @@
+"""Our msgspec views against pydantic models with the same fields."""

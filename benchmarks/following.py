@@ -1,0 +1,90 @@
+"""The rows in which controllers only follow the cluster. All run side by side, so all get the very same events."""
+
+import contextlib
+import time
+from collections.abc import Collection, Mapping
+
+from benchmarks import meters, traffic
+from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.plan import HELD_NODE, Plan
+from benchmarks.results import ALONE, OURS, Round
+from benchmarks.specimens import HOLD
+from benchmarks.stage import Stage
+from kubesandbox.cluster import Cluster
+from kubesandbox.processes import Service
+from kubesandbox.waiting import wait_for
+
+EVICTOR_ROWS = {"evictor-memory", "pod-update"}
+TAINTER_ROWS = {"tainter-memory", "heartbeat"}
+_DRAIN_SECONDS = 0.5
+
+
+def follow(
+    stage: Stage, plan: Plan, rows: Collection[str], contenders: Collection[str], profiler: meters.Profiler, into: Round
+) -> None:
+    cluster = stage.cluster
+    heartbeats = traffic.Heartbeats(cluster, plan.event_rate)
+    stage.taint([HELD_NODE], HOLD)
+    cluster.forget_audit()
+    with heartbeats.running(), contextlib.ExitStack() as stack:
+
+        def start(role: str, names: Collection[str]) -> dict[str, Service]:
+            # One by one, since a list that is read slowly is held for longer, which raises the peak.
+            started = {}
+            for name in names:
+                started[name] = stack.enter_context(running(cluster, name, role))
+                wait_loaded(started[name])
+            return started
+
+        def profiled(row: str, group: Mapping[str, Service]) -> contextlib.AbstractContextManager[None]:
+            return profiler.recording(row, group[OURS]) if OURS in group else contextlib.nullcontext()
+
+        tainters = start(TAINTER, [name for name in contenders if name != ALONE] if TAINTER_ROWS & set(rows) else ())
+        evictors = start(EVICTOR, contenders if EVICTOR_ROWS & set(rows) else ())
+        meters.wait_quiet(*tainters.values(), *evictors.values())
+
+        if evictors:
+            count = round(plan.event_rate * plan.window_seconds)
+            with profiled("pod-update", evictors):
+                before = _cpu_seconds(evictors)
+                traffic.update_pods(cluster, plan.seats, count=count, rate=plan.event_rate)
+                time.sleep(_DRAIN_SECONDS)
+                for name, used in _cpu_seconds(evictors).items():
+                    into.record("pod-update", name, (used - before[name]) / count * 1e6)
+
+        _wait_announced(cluster, tainters.values())
+        _require_no_harm(cluster)
+        cluster.forget_audit()
+        with profiled("heartbeat", tainters):
+            before, sent, started = _cpu_seconds(tainters), heartbeats.sent, time.monotonic()
+            time.sleep(plan.window_seconds)
+            for name, used in _cpu_seconds(tainters).items():
+                into.record("heartbeat", name, (used - before[name]) / (heartbeats.sent - sent) * 1e6)
+            minutes = (time.monotonic() - started) / 60
+        for role, group in (("evictor", evictors), ("tainter", tainters)):
+            for name, process in group.items():
+                into.record(f"{role}-idle-requests", name, len(cluster.audit(user=process.name)) / minutes)
+                into.record_peak(f"{role}-memory", name, meters.peak_megabytes(process))
+        _require_no_harm(cluster)
+    stage.taint([HELD_NODE], None)
+    meters.wait_quiet(cluster.apiserver)
+
+
+def _cpu_seconds(processes: Mapping[str, Service]) -> dict[str, float]:
+    return {name: meters.cpu_seconds(process) for name, process in processes.items()}
+
+
+def _wait_announced(cluster: Cluster, tainters: Collection[Service]) -> None:
+    """A new tainter writes an event for each node, the throttled one slowly. That is no cost of a heartbeat."""
+
+    def is_over() -> bool:
+        events = [event for tainter in tainters for event in cluster.audit(resource="events", user=tainter.name)]
+        return all(time.time() - event.answered_at > 2 for event in events)
+
+    wait_for(is_over, "the tainters to stop writing events", timeout=300, interval=0.5)
+
+
+def _require_no_harm(cluster: Cluster) -> None:
+    for request in cluster.audit(is_write=True):
+        if request.resource in ("pods", "nodes"):
+            raise RuntimeError(f"{request.user} wrote to {request.name}, though every node was healthy")

@@ -1,0 +1,54 @@
+"""The size of a comparison, and which nodes play which part in it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from benchmarks.stage import Seat, seats_on
+
+FIRST_NODE = 0
+FULL_NODE = 1
+TIMED_NODES = range(2, 7)
+HELD_NODE = 7
+_FIRST_DEADLINE = 2
+
+
+@dataclass(frozen=True)
+class Plan:
+    nodes: int
+    pods: int
+    event_rate: float
+    """Pod updates, and heartbeats, a second."""
+    window_seconds: int
+    """How long a row that samples goes on."""
+
+    @property
+    def pods_per_node(self) -> int:
+        return -(-self.pods // self.nodes)
+
+    @property
+    def first(self) -> list[Seat]:
+        return seats_on([FIRST_NODE], 1)
+
+    @property
+    def full(self) -> list[Seat]:
+        return seats_on([FULL_NODE], 110)
+
+    @property
+    def timed(self) -> list[Seat]:
+        """One deadline a second on each node."""
+        slots = range(self.window_seconds)
+        return [Seat(node, slot, _FIRST_DEADLINE + slot) for node in TIMED_NODES for slot in slots]
+
+    @property
+    def batch_nodes(self) -> range:
+        """3% of the nodes, which with the other parts stays within the brake on mass eviction."""
+        return range(HELD_NODE + 1, HELD_NODE + 1 + self.nodes * 3 // 100)
+
+    @property
+    def batch(self) -> list[Seat]:
+        return seats_on(self.batch_nodes, self.pods_per_node)
+
+    @cached_property
+    def seats(self) -> list[Seat]:
+        ordinary = seats_on(range(HELD_NODE, self.nodes), self.pods_per_node)
+        return [*self.first, *self.full, *self.timed, *ordinary][: self.pods]
