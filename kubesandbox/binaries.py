@@ -1,4 +1,4 @@
-"""Programs from conda-forge, fetched on first use into the user's cache folder.
+"""Programs, fetched on first use into the user's cache folder: promtool through APT, and all others from conda-forge.
 
 A package's folder appears whole or not at all, so an interrupted download is simply done again, and processes that
 ask at the same time wait for one another.
@@ -9,9 +9,10 @@ import fcntl
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -31,6 +32,9 @@ _PACKAGE_OF = {
     "prometheus": "prometheus",
 }
 _PINNED = {"etcd": "3.4.16", "opa": "1.17.0", "prometheus": "2.34.0"}
+
+_Fetch = Callable[[Path, Path], None]
+"""Given a scratch folder and the final place, it fills `prefix` in the scratch folder."""
 
 
 def kubernetes_version() -> str:
@@ -52,22 +56,30 @@ def program(name: str) -> Path:
         return own.absolute()
     if name == "promtool":  # conda-forge's prometheus package holds the server alone.
         if installed := shutil.which(name):
-            return Path(installed)
-        raise SandboxError("conda-forge has no promtool: put one on PATH (Debian's prometheus package has it)")
+            return Path(installed).absolute()
+        return _kept(name, "promtool through APT", lambda scratch, _: _unpack_promtool(scratch)) / "bin" / name
     package = _PACKAGE_OF[name]
     version = _PINNED.get(package) or kubernetes_version()
-    prefix = cache_folder() / "programs" / f"{package}-{version}"
+
+    def fetch(scratch: Path, prefix: Path) -> None:
+        _run(_install(package, version, scratch, prefix))
+
+    return _kept(f"{package}-{version}", f"{package} {version} from conda-forge", fetch) / "bin" / name
+
+
+def _kept(folder: str, what: str, fetch: _Fetch) -> Path:
+    prefix = cache_folder() / "programs" / folder
     if not prefix.exists():
         try:
-            _install_once(package, version, prefix)
+            _fetch_once(prefix, what, fetch)
         except OSError as error:
             raise SandboxError(
-                f"cannot keep {package} in {prefix.parent}: {error.strerror}; point XDG_CACHE_HOME at a writable folder"
+                f"cannot keep {folder} in {prefix.parent}: {error.strerror}; point XDG_CACHE_HOME at a writable folder"
             ) from error
-    return prefix / "bin" / name
+    return prefix
 
 
-def _install_once(package: str, version: str, prefix: Path) -> None:
+def _fetch_once(prefix: Path, what: str, fetch: _Fetch) -> None:
     prefix.parent.mkdir(parents=True, exist_ok=True)
     with prefix.with_name(f"{prefix.name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -75,12 +87,37 @@ def _install_once(package: str, version: str, prefix: Path) -> None:
             return
         for abandoned in prefix.parent.glob(f"{prefix.name}.partial-*"):
             shutil.rmtree(abandoned)
-        print(f"Fetching {package} {version} from conda-forge (first use only)", file=sys.stderr, flush=True)
+        print(f"Fetching {what} (first use only)", file=sys.stderr, flush=True)
         with tempfile.TemporaryDirectory(
             prefix=f"{prefix.name}.partial-", dir=prefix.parent, ignore_cleanup_errors=True
         ) as scratch:
-            _run(_install(package, version, Path(scratch), prefix))
+            fetch(Path(scratch), prefix)
             Path(scratch, "prefix").rename(prefix)
+
+
+def _unpack_promtool(scratch: Path) -> None:
+    """From the machine's own APT sources. The package lists are private, so it needs no root and installs nothing."""
+    cure = "put the promtool of any Prometheus release since 2.42 on PATH"
+    if not (shutil.which("apt-get") and shutil.which("dpkg")):
+        raise SandboxError(f"conda-forge has no promtool, and this machine has no APT: {cure}")
+
+    def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace", check=False)
+
+    (scratch / "lists/partial").mkdir(parents=True)
+    apt = ("apt-get", "-qq", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}")
+    update = run(*apt, "update")  # It also fails over one broken source that we do not need.
+    for package in ("promtool", "prometheus"):  # Up to Debian 12, it comes with the server.
+        last = run(*apt, "download", package)
+        for archive in scratch.glob(f"{package}_*.deb"):
+            last = run("dpkg", "--extract", archive, package)
+            if last.returncode == 0 and (found := scratch / package / "usr/bin/promtool").is_file():
+                (scratch / "prefix/bin").mkdir(parents=True)
+                found.rename(scratch / "prefix/bin/promtool")
+                return
+    complaints = (update.stderr + last.stderr).splitlines()
+    cause = next((line for line in complaints if "Failed to fetch" in line or line.startswith("E:")), "it has none")
+    raise SandboxError(f"could not fetch promtool through APT ({cause}): check the network and try again, or {cure}")
 
 
 def _run(work: Coroutine[None, None, None]) -> None:

@@ -36,6 +36,8 @@ class Metrics:
         self.pods_marked = counter("node_lifecycle_pods_marked", "Pods marked not ready.")
         self.blind_seconds = counter("node_lifecycle_blind_seconds", "Time that was not counted as silence.")
         self.failures = counter("node_lifecycle_failures", "Steps that failed and were queued again.", "step")
+        for step in ("node", "node_status", "pod_status"):
+            self.failures.labels(step)  # From zero, so that `increase` sees the first failure.
         self.differences = counter("node_lifecycle_dry_run_differences", "Times that the built-in acted otherwise.")
 
     def show_zone(self, zone: str, count: Count) -> None:

@@ -81,6 +81,7 @@ class Metrics:
         """Start its series at zero, so that `increase` sees the first failure."""
         for result in ("approve", "veto", "failure"):
             self._reviews.labels(_hook_label(policy), result)
+        self._review_seconds.labels(_hook_label(policy))
 
     def reviewed(self, policy: Policy | None, result: str, seconds: float) -> None:
         self._reviews.labels(_hook_label(policy), result).inc()

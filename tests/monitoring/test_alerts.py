@@ -1,0 +1,260 @@
+"""The alert rules, run by the real promtool on made-up series with one sample a minute."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from kubesandbox.binaries import program
+from taintmanager.decision import Reason
+from tests.monitoring.support import FOLDER, JOBS, alerts, names, rule_file, table
+
+LEADS = "leader_election_master_status"
+RIVAL = "taint_manager_rival_deletions_total"
+OVERDUE = "taint_manager_oldest_overdue_pod_seconds"
+EAST, WEST = r'zone="eu:\x00:east"', r'zone="eu:\x00:west"'
+ON_PURPOSE = {Reason.VETOED, Reason.POLICY_HOLD, Reason.DISRUPTION_BUDGET}
+PASSING = {Reason.SETTLING, Reason.WAITING, Reason.NODE_READY}
+
+
+def series(name, values, labels="", *, replica="a", job=None):
+    return name, values, labels, replica, job
+
+
+def story(alert, *inputs, quiet=(), firing=(), says=None, **labels):
+    """At the minutes in `quiet` the alert is off. At those in `firing` it is on once, with `labels`, and `says` so."""
+    return {"alert": alert, "inputs": inputs, "quiet": quiet, "firing": firing, "says": says, "labels": labels}
+
+
+def held(reason, values="2x99", **where):
+    return series("taint_manager_held_pods", values, f'reason="{reason}"', **where)
+
+
+def reviews(hook, result, values):
+    return series("taint_manager_hook_reviews_total", values, f'hook="{hook}", result="{result}"')
+
+
+def zone(label, *, unhealthy, health):
+    return (
+        series("node_collector_unhealthy_nodes_in_zone", unhealthy, label),
+        series("node_collector_zone_health", health, label),
+    )
+
+
+def lane(label, *, queued, braking):
+    label += ', taint="health"'
+    return series("node_lifecycle_queued_nodes", queued, label), series("node_lifecycle_braking", braking, label)
+
+
+def common(job, lost):
+    leaderless = f"No {job} leads, so {lost}."
+    other = series(LEADS, "1x99", job="kube-controller-manager")
+    failover = series(LEADS, "1x4 0x20"), series(LEADS, "0x5 1x20", replica="b")
+    return [
+        story("NoLeader", *failover, quiet=range(20)),
+        story("NoLeader", series(LEADS, "1x4 0x20"), other, quiet=[4, 6], firing=[7], says=leaderless, job=None),
+        story("NoLeader", series(LEADS, "1x4 stale"), other, quiet=[4, 6], firing=[7, 90], says=leaderless, job=None),
+        story("NoLeader", firing=[2], says=leaderless, job=None),
+        story("SeveralLeaders", *failover, other, quiet=[5, 15]),
+        story(
+            "SeveralLeaders",
+            *(series(LEADS, "1x9", replica=replica) for replica in "ab"),
+            quiet=[4],
+            firing=[5],
+            says=f"2 replicas of {job} act at once.",
+        ),
+        story(
+            "ReplicaDown",
+            series("up", "1 0x10 1"),
+            series("up", "1x12", replica="b"),
+            quiet=[10, 12],
+            firing=[11],
+            says=f"The {job} at a cannot be scraped.",
+            instance="a",
+        ),
+        story(
+            "WatchStale",
+            series("kubeloop_watch_staleness_seconds", "20x4 70+60x3 1", 'resource="nodes"'),
+            quiet=[4, 6, 9],
+            firing=[7],
+            says=f"The {job} at a has lost sight of nodes.",
+            instance="a",
+            resource="nodes",
+        ),
+    ]
+
+
+def holds(reason):
+    if reason in PASSING:
+        return [story(alert, held(reason), quiet=[30]) for alert in ("PodsHeld", "EvictionsBlocked")]
+    alert, other, minute, why = (
+        ("PodsHeld", "EvictionsBlocked", 15, "on purpose")
+        if reason in ON_PURPOSE
+        else ("EvictionsBlocked", "PodsHeld", 5, "by a fault")
+    )
+    across_a_failover = held(reason, "2x2 0x30"), held(reason, "0x3 2x20 0x9", replica="b")
+    says = f"2 due pods are held {why} ({reason})."
+    return [
+        story(alert, *across_a_failover, quiet=[minute - 1, 28], firing=[minute], says=says, reason=reason.value),
+        story(other, held(reason), quiet=[30]),
+    ]
+
+
+RIVALLED = "The built-in evictor deleted pods without asking any hook or policy."
+DISRUPTED = "Most or all nodes of the zone 'eu/east' are not ready."
+STORIES = {
+    "taint-manager": [
+        *common("taint-manager", "pods on tainted nodes are not evicted"),
+        *(each for reason in Reason for each in holds(reason)),
+        story("RivalEvictor", series(RIVAL, "0x69 1x99"), quiet=[69, 135], firing=[70, 125], says=RIVALLED),
+        story("RivalEvictor", series(RIVAL, "_x5 1x99"), quiet=[4, 70], firing=[5, 60], says=RIVALLED),
+        story("RivalEvictor", series(RIVAL, "1x69 2x9"), quiet=[69], firing=[70], says=RIVALLED),
+        story("PodOverdue", series(OVERDUE, "0+60x9"), quiet=[6], firing=[7], says="A pod has been due for 7m 0s."),
+        story(
+            "PodOverdue",
+            series(OVERDUE, "0+60x99"),
+            held("Vetoed"),
+            quiet=[7, 61],
+            firing=[62],
+            says="A pod has been due for 1h 2m 0s.",
+        ),
+        story(
+            "HookFailing",
+            *(reviews("default", result, "0+10x9 90x20") for result in ("failure", "veto")),
+            reviews("policy/mostly-fine", "failure", "0+1x30"),
+            reviews("policy/mostly-fine", "approve", "0+99x30"),
+            reviews("policy/idle", "failure", "0x30"),
+            quiet=[2, 16],
+            firing=[3],
+            says="The hook default fails 50% of its reviews.",
+            hook="default",
+        ),
+        story(
+            "PolicyUnusable",
+            series("taint_manager_unusable_policies", "0 2x9 0x9"),
+            quiet=[5, 14],
+            firing=[6],
+            says="2 eviction policies cannot be used, and will hold their pods.",
+        ),
+        story(
+            "EvictionsPaced",
+            series("taint_manager_paced_pods", "0 0 40 0x9"),
+            quiet=[1, 5],
+            firing=[2],
+            says="Many nodes are losing pods at once, so the brake is on.",
+        ),
+        story("ClockStoreFailing", series("taint_manager_clock_store_failures_total", "0 3x30"), quiet=range(30)),
+        story(
+            "ClockStoreFailing",
+            series("taint_manager_clock_store_failures_total", "0+4x30"),
+            quiet=[10],
+            firing=[11],
+            says="Countdowns cannot be stored, so a restart may delay evictions.",
+        ),
+        story(
+            "HealthTaintLingers",
+            series("taint_manager_lingering_health_taints", "0 3x9 0x9"),
+            quiet=[5, 14],
+            firing=[6],
+            says="3 Ready nodes keep a health taint.",
+        ),
+    ],
+    "node-lifecycle": [
+        *common("node-lifecycle", "nodes' taints are neither added nor removed"),
+        story(
+            "AllZonesDown",
+            series("node_lifecycle_all_zones_down", "0 1 1 0"),
+            series("node_lifecycle_all_zones_down", "0x3", replica="b"),
+            quiet=[1, 3],
+            firing=[2],
+            says="No node is ready, so every NoExecute health taint is lifted.",
+        ),
+        story(
+            "ZoneDisrupted",
+            *zone(EAST, unhealthy="10x4 11x9", health="50x4 45x9"),
+            *zone(WEST, unhealthy="2x14", health="33x14"),
+            quiet=[4, 6],
+            firing=[7],
+            says=DISRUPTED,
+            zone="eu/east",
+        ),
+        story("ZoneDisrupted", *zone(EAST, unhealthy="2x5", health="0x5"), firing=[2], says=DISRUPTED, zone="eu/east"),
+        story(
+            "BrakeOn",
+            *lane(EAST, queued="0x9 4x9", braking="1x19"),
+            *lane(WEST, queued="9x19", braking="0x19"),
+            quiet=[9, 14],
+            firing=[15],
+            says="A brake keeps 4 nodes of the zone 'eu/east' waiting for the health taint.",
+            zone="eu/east",
+            taint="health",
+        ),
+        story(
+            "WritesFailing",
+            series("node_lifecycle_failures_total", "0+4x30", 'step="node"'),
+            series("node_lifecycle_failures_total", "0 9x30", 'step="pod_status"'),
+            quiet=[10],
+            firing=[11],
+            says="node-lifecycle keeps failing at the step node.",
+            step="node",
+        ),
+        story(
+            "Blind",
+            series("node_lifecycle_blind_seconds_total", "0x10 30x19 230x20"),
+            quiet=[12, 45],
+            firing=[31],
+            says="node-lifecycle often cannot reach the API server, so it finds dead nodes late.",
+        ),
+    ],
+}
+
+
+def full_name(job, alert):
+    return job.title().replace("-", "") + alert
+
+
+def as_unit_test(job, told):
+    name = full_name(job, told["alert"])
+    [rule] = [rule for rule in alerts(job) if rule["alert"] == name]
+    labels = {key: value for key, value in ({"job": job} | rule["labels"] | told["labels"]).items() if value}
+    expected = [{"exp_labels": labels, "exp_annotations": {"summary": told["says"]}}]
+    return {
+        "interval": "1m",
+        "input_series": [
+            {"series": f'{metric}{{job="{other or job}", instance="{replica}", {more}}}', "values": values}
+            for metric, values, more, replica, other in told["inputs"]
+        ],
+        "alert_rule_test": [
+            {"alertname": name, "eval_time": f"{minute}m", "exp_alerts": expected if minute in told["firing"] else []}
+            for minute in (*told["quiet"], *told["firing"])
+        ],
+    }
+
+
+def promtool(*arguments):
+    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_every_alert_fires_when_it_should_and_only_then(job, tmp_path):
+    tests = [as_unit_test(job, told) for told in STORIES[job]]
+    (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": [str(rule_file(job))], "tests": tests}))
+
+    promtool("test", "rules", tmp_path / "tests.yaml")
+
+    for outcome in ("quiet", "firing"):
+        covered = {full_name(job, told["alert"]) for told in STORIES[job] if told[outcome]}
+        assert covered == {rule["alert"] for rule in alerts(job)}
+
+
+def test_promtool_accepts_the_scrape_configuration():
+    promtool("check", "config", FOLDER / "scrape.yaml")
+
+
+def test_the_manual_has_each_alert_with_its_severity():
+    rows = [row for heading in ("Alerts for both", *(f"Alerts for {job}" for job in JOBS)) for row in table(heading)]
+
+    documented = {(name, row[1]) for row in rows for name in names(row[0])}
+
+    assert documented == {(rule["alert"], rule["labels"]["severity"]) for job in JOBS for rule in alerts(job)}
