@@ -6,18 +6,24 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubeloop.api import Api
+from kubeloop.api import Api, decode
+from kubeloop.clock import timestamp
 from kubeloop.credentials import default_namespace
+from kubeloop.election import Lease
 from kubeloop.errors import ApiError, Fatal
-from kubeloop.objects import View
+from kubeloop.objects import LEASES, View
 from kubeloop.report import Leader, find_leader
+from kubeloop.wire import resource_path
 from taintmanager.commands.cli import NAME
 from taintmanager.report import LeaderState
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import HookSpec, Settings
 
 _USUAL_HOMES = ("taint-system", "kube-system")
-_STARTING_TRIES = 10
+_BASIS = "This is what one would do with"
+_STALE_SECONDS = 120.0
+"""A leader rewrites its report once a minute."""
+_STARTING_TRIES = 6
 _STARTING_SECONDS = 0.3
 
 
@@ -26,6 +32,7 @@ class Summary(View, frozen=True):
     identity: str | None
     namespace: str | None
     version: str | None
+    reported_at: str | None
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,8 @@ class Manager:
 
     summary: Summary
     state: LeaderState | None = None
+    caveat: str | None = None
+    """Unless a leader is running and its report is current."""
     is_elected: bool = False
     is_trusted: bool = False
     """Its report lies where only administrators write, or where the user said to look."""
@@ -55,34 +64,49 @@ class Manager:
             pod_eviction_rate=state.pod_eviction_rate,
         )
 
-    @property
-    def absence(self) -> str | None:
-        if self.summary.running:
-            return None
-        basis = "the last leader's settings" if self.state else "the default settings, with no hook"
-        return f"No leader is running, so taint-manager evicts nothing. This is what one would do with {basis}."
-
 
 async def find_manager(api: Api, namespace: str | None) -> Manager:
     leader = await _search(api, namespace)
+    staleness = None
     for _ in range(_STARTING_TRIES):
-        if leader is None or not leader.alive or bytes(leader.report.state) != b"null":
+        if leader is None or not (staleness := await _staleness(api, leader)):
             break
-        await asyncio.sleep(_STARTING_SECONDS)  # A term's first report can come before its state.
+        await asyncio.sleep(_STARTING_SECONDS)  # A new leader needs a moment to report.
         leader = await find_leader(api, NAME, leader.namespace)
     if leader is None:
-        return Manager(Summary(False, None, None, None))
+        absence = f"No leader was found in {namespace or 'any namespace'}, and a dry run does not count as one."
+        return Manager(Summary(False, None, None, None, None), caveat=f"{absence} {_BASIS} the default settings.")
     report = leader.report
     try:
         state: LeaderState | None = msgspec.json.decode(report.state, type=LeaderState | None)
         parse_selector(state.pod_selector if state else "")
-    except ValueError as error:
+        reported_at = timestamp(report.written_at)
+    except (ValueError, OverflowError, OSError) as error:
         raise Fatal(
             f"cannot read the report in ConfigMap {leader.namespace}/{NAME}-status: {error}; use the leader's own "
             f"version of this command ({report.version[:40]}), or name another namespace with --namespace"
         ) from error
-    summary = Summary(leader.alive, report.identity, leader.namespace, report.version)
-    return Manager(summary, state, report.elected, leader.namespace in (namespace, *_USUAL_HOMES))
+    if leader.alive:
+        caveat = staleness and f"The leader's report is stale: {staleness}. Its settings and brakes may have changed."
+    else:
+        basis = "the last leader's settings" if state else "the default settings"
+        caveat = f"No leader is running, so taint-manager evicts nothing. {_BASIS} {basis}."
+    summary = Summary(leader.alive, report.identity, leader.namespace, report.version, reported_at)
+    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *_USUAL_HOMES))
+
+
+async def _staleness(api: Api, leader: Leader) -> str | None:
+    """Why a live leader's report cannot be believed, as when it may renew its Lease but not write ConfigMaps."""
+    report = leader.report
+    if not leader.alive:
+        return None
+    if report.elected:
+        raw = await api.find(resource_path("leases", NAME, namespace=leader.namespace, group=LEASES))
+        if raw and (holder := decode(raw, Lease).spec.holder_identity) != report.identity:
+            return f"{report.identity} wrote it, and {holder} leads now"
+    if bytes(report.state) == b"null":
+        return "it has no settings in it yet"
+    return "it is over two minutes old" if api.clock.wall() - report.written_at > _STALE_SECONDS else None
 
 
 async def _search(api: Api, namespace: str | None) -> Leader | None:

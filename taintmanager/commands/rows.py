@@ -1,9 +1,9 @@
-"""Puts the verdict on one pod into words."""
+"""Puts a node's clocks, and the verdict on one pod, into words."""
 
 import math
 from enum import StrEnum
 
-from kubeloop.clock import parse_timestamp, timestamp
+from kubeloop.clock import parse_timestamp
 from kubeloop.durations import format_duration
 from kubeloop.objects import View
 from taintmanager import conditions
@@ -30,6 +30,7 @@ class State(StrEnum):
     TERMINATING = "terminating"
     UNMANAGED = "unmanaged"
     STAYS = "stays"
+    UNKNOWN = "unknown"
 
 
 class PodRow(View, frozen=True):
@@ -43,6 +44,29 @@ class PodRow(View, frozen=True):
     message: str
     taint: str | None
     policy: str | None
+
+    @property
+    def why(self) -> str:
+        return f"{self.reason}: {self.message}" if self.state is State.HELD else self.message
+
+
+class TaintRow(View, frozen=True):
+    key: str
+    value: str
+    since: str | None
+    age_seconds: int | None
+
+    def __str__(self) -> str:
+        age = "(clock not stored)" if self.age_seconds is None else f"for {span(self.age_seconds)}"
+        return f"{self.key}={self.value} {age}" if self.value else f"{self.key} {age}"
+
+
+class NodeRow(View, frozen=True):
+    name: str
+    ready: str
+    taints: list[TaintRow]
+    settling: bool
+    lingering: bool
 
 
 def span(seconds: float) -> str:
@@ -76,6 +100,19 @@ def grounds(deadline: Deadline) -> str:
     return f"it tolerates {deadline.taint_key} for {length}"
 
 
+def node_row(scene: Scene, name: str) -> NodeRow:
+    clocks, state = scene.world.clocks.get(name), scene.manager.live_state
+    taints = [
+        TaintRow(c.key, c.value, scene.timestamp(c.since), round(scene.now - c.since))
+        if scene.is_stored(name, c.id)
+        else TaintRow(c.key, c.value, None, None)
+        for c in (clocks.taints if clocks else ())
+    ]
+    is_settling = clocks is not None and scene.world.settling.holds(clocks, scene.now)
+    is_lingering = state is not None and name in state.lingering_nodes
+    return NodeRow(name, scene.world.nodes.items[name].ready, taints, is_settling, is_lingering)
+
+
 def pod_row(scene: Scene, case: Case) -> PodRow:
     pod, verdict = case.pod, case.verdict
     state, reason, message = _standing(scene, case)
@@ -86,7 +123,7 @@ def pod_row(scene: Scene, case: Case) -> PodRow:
         pod.name,
         pod.node,
         state,
-        due_at=None if due is None else timestamp(scene.api.clock.to_wall(due)),
+        due_at=None if due is None else scene.timestamp(due),
         due_in_seconds=None if due is None else math.ceil(due - scene.now),
         reason=str(reason),
         message=message,
@@ -105,6 +142,8 @@ def _standing(scene: Scene, case: Case) -> tuple[State, str, str]:
     if verdict.step is Step.KEEP:
         if pod.node in scene.world.clocks:
             return State.STAYS, "Tolerated", "it tolerates every NoExecute taint of its node for ever"
+        if pod.node and pod.node not in scene.world.nodes.items:
+            return State.STAYS, "NoNode", "its node does not exist, so pod garbage collection will remove it"
         return State.STAYS, "NoTaint", "its node has no NoExecute taint" if pod.node else "it is not on a node"
     is_known = scene.knows_clocks(pod.node)
     # Without the leader's clock the pod may not look due from here, but its condition shows that it is.
@@ -114,14 +153,15 @@ def _standing(scene: Scene, case: Case) -> tuple[State, str, str]:
         return _due(scene, pod, verdict)
     assert verdict.deadline
     if verdict.step is Step.LEARN:
-        return State.COUNTING, Reason.FACTS_UNREADABLE, f"its policy depends on its {_unread(case)}"
+        return State.COUNTING, Reason.FACTS_UNREADABLE, unread(case)
     if not is_known:
         return State.COUNTING, "ClockNotStored", f"{grounds(verdict.deadline)}, but a clock of its node is not stored"
     return State.COUNTING, "Tolerating", grounds(verdict.deadline)
 
 
-def _unread(case: Case) -> str:
-    return f"volumes, and {case.outcome.message}" if case.outcome else "namespace, which was not found"
+def unread(case: Case) -> str:
+    cause = case.outcome.message if case.outcome else "its namespace was not found"
+    return f"its policy could not be checked, because {cause}"
 
 
 def _leaving(scene: Scene, pod: Pod, overdue_seconds: float) -> tuple[State, str, str]:

@@ -1,11 +1,14 @@
 """The leader's `World`, rebuilt for one moment from the API server, the leader's report and its stored clocks."""
 
 import asyncio
+import math
 from collections.abc import Iterable, Mapping
+from typing import Self
 
 from prometheus_client import CollectorRegistry
 
 from kubeloop.api import Api
+from kubeloop.clock import timestamp
 from kubeloop.errors import ApiError
 from kubeloop.informer import Informer
 from kubeloop.parsing import Parser
@@ -17,7 +20,7 @@ from taintmanager.cases import Case
 from taintmanager.clocks import TaintId, adopt, advance
 from taintmanager.commands.cli import NAME
 from taintmanager.commands.leader import Manager
-from taintmanager.decision import Settling
+from taintmanager.decision import Reason, Settling, Step, Verdict
 from taintmanager.history import find_interrupted
 from taintmanager.lines import Lines
 from taintmanager.metrics import Metrics
@@ -28,6 +31,7 @@ from taintmanager.world import World
 
 FROM_CACHE = {"resourceVersion": "0"}
 """The server's cache has an index by node. Without a version, each list would scan every pod in etcd."""
+_PASSING_HOLDS = (Reason.SETTLING, Reason.NODE_READY)
 
 
 def node_informer(api: Api) -> Informer[Node]:
@@ -35,11 +39,19 @@ def node_informer(api: Api) -> Informer[Node]:
 
 
 class Scene:
+    @classmethod
+    async def read(cls, api: Api, manager: Manager, nodes: Mapping[str, Node], *, only: str | None = None) -> Self:
+        """With the policies, and the clocks of every node or of `only` one."""
+        scene = cls(api, manager, nodes)
+        await scene.read_policies()
+        await scene._read_clocks(node for node in nodes.values() if only in (None, node.name))
+        return scene
+
     def __init__(self, api: Api, manager: Manager, nodes: Mapping[str, Node]) -> None:
         self.api = api
         self.manager = manager
         self.now = api.clock.now()
-        self.notes = [manager.absence] if manager.absence else []
+        self.notes = [manager.caveat] if manager.caveat else []
         """What the reader must know to trust the rest."""
         self._unstored: dict[str, set[TaintId]] = {}
         self._parse_pod = Parser(parse_pod, "pods")
@@ -69,7 +81,7 @@ class Scene:
         if any(policy.namespace_selector for policy in world.ranked_policies):
             world.namespaces.items, _ = await world.namespaces.read()
 
-    async def read_clocks(self, nodes: Iterable[Node]) -> None:
+    async def _read_clocks(self, nodes: Iterable[Node]) -> None:
         """Take over the stored clocks just as a new leader would."""
         fresh = {node.name: clocks for node in nodes if (clocks := advance(None, node, self.now, gap_seconds=0))}
         self.world.clocks = dict(fresh)
@@ -110,3 +122,16 @@ class Scene:
                 case.outcome = setback.hold
             case.verdict, _ = case.assess(self.world, self.now)
         return case
+
+    def forecast(self, case: Case) -> tuple[Verdict, float]:
+        """The verdict once the pod's time is up and nothing else has changed, and when that is."""
+        verdict, at = case.verdict, self.now
+        while verdict.changes_at < math.inf and (
+            verdict.step is Step.WAIT or (verdict.hold and verdict.hold.reason in _PASSING_HOLDS)
+        ):
+            at = verdict.changes_at
+            verdict, _ = case.assess(self.world, at)
+        return verdict, at
+
+    def timestamp(self, moment: float) -> str:
+        return timestamp(self.api.clock.to_wall(moment))

@@ -10,14 +10,13 @@ import msgspec
 from rich.live import Live
 
 from kubeloop.api import Api
-from kubeloop.clock import timestamp
-from kubeloop.errors import ApiError
+from kubeloop.errors import ApiError, Fatal
 from kubeloop.informer import Informer
 from kubeloop.objects import View
 from taintmanager.commands import output
 from taintmanager.commands.leader import Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
-from taintmanager.commands.rows import PodRow, State, counted, pod_row, relative, span
+from taintmanager.commands.rows import NodeRow, PodRow, State, counted, node_row, pod_row, relative, span
 from taintmanager.commands.scene import Scene, node_informer
 from taintmanager.objects import Node
 
@@ -26,25 +25,6 @@ _REST_FACTOR = 4
 """A watcher rests this many times as long as it read, so that it adds little to a struggling server's load."""
 _ORDER = {state: rank for rank, state in enumerate(State)}
 _ONLY_COUNTED = (State.STAYS, State.UNMANAGED)
-
-
-class TaintRow(View, frozen=True):
-    key: str
-    value: str
-    since: str | None
-    age_seconds: int | None
-
-    def __str__(self) -> str:
-        age = "(clock not stored)" if self.age_seconds is None else f"for {span(self.age_seconds)}"
-        return f"{self.key}={self.value} {age}" if self.value else f"{self.key} {age}"
-
-
-class NodeRow(View, frozen=True):
-    name: str
-    ready: str
-    taints: list[TaintRow]
-    settling: bool
-    lingering: bool
 
 
 class Brakes(View, frozen=True):
@@ -97,7 +77,7 @@ async def _readings(api: Api, namespace: str | None, nodes: Informer[Node], stat
             status = await _read(api, namespace, nodes.items)
             took = api.clock.now() - started
             yield status
-        except ApiError as error:
+        except (ApiError, Fatal) as error:
             yield msgspec.structs.replace(status, notes=[f"This is out of date: {error}", *status.notes])
 
 
@@ -105,13 +85,11 @@ def _without_countdowns(status: Status) -> object:
     pods = [(pod.namespace, pod.name, pod.node, pod.state, pod.reason, pod.due_at) for pod in status.pods]
     held = [pod.message for pod in status.pods if pod.state is State.HELD]
     nodes = [(node.name, node.ready, node.settling, [(t.key, t.value) for t in node.taints]) for node in status.nodes]
-    return status.leader, status.notes, status.brakes.fast_nodes, nodes, pods, held
+    return status.leader.identity, status.notes, status.brakes.fast_nodes, nodes, pods, held
 
 
 async def _read(api: Api, namespace: str | None, nodes: Mapping[str, Node]) -> Status:
-    scene = Scene(api, await find_manager(api, namespace), nodes)
-    await scene.read_policies()
-    await scene.read_clocks(scene.world.nodes.items.values())
+    scene = await Scene.read(api, await find_manager(api, namespace), nodes)
     names = sorted(scene.world.clocks)
 
     async def rows_on(node: str) -> list[PodRow]:
@@ -133,19 +111,6 @@ async def _read(api: Api, namespace: str | None, nodes: Mapping[str, Node]) -> S
     return Status(scene.manager.summary, scene.notes, brakes, [node_row(scene, name) for name in names], pods)
 
 
-def node_row(scene: Scene, name: str) -> NodeRow:
-    clocks, state = scene.world.clocks.get(name), scene.manager.live_state
-    taints = [
-        TaintRow(c.key, c.value, timestamp(scene.api.clock.to_wall(c.since)), round(scene.now - c.since))
-        if scene.is_stored(name, c.id)
-        else TaintRow(c.key, c.value, None, None)
-        for c in (clocks.taints if clocks else ())
-    ]
-    is_settling = clocks is not None and scene.world.settling.holds(clocks, scene.now)
-    is_lingering = state is not None and name in state.lingering_nodes
-    return NodeRow(name, scene.world.nodes.items[name].ready, taints, is_settling, is_lingering)
-
-
 def _blocks(status: Status) -> Iterator[Block]:
     leader, brakes = status.leader, status.brakes
     if leader.running:
@@ -164,8 +129,7 @@ def _blocks(status: Status) -> Iterator[Block]:
     by_node = defaultdict(list)
     for pod in sorted(status.pods, key=lambda pod: _ORDER[pod.state]):
         if pod.state not in _ONLY_COUNTED:
-            why = f"{pod.reason}: {pod.message}" if pod.state is State.HELD else pod.message
-            by_node[pod.node].append((f"{pod.namespace}/{pod.name}", pod.state, relative(pod.due_in_seconds), why))
+            by_node[pod.node].append((f"{pod.namespace}/{pod.name}", pod.state, relative(pod.due_in_seconds), pod.why))
     for node in status.nodes:
         yield Line()
         yield Line(f"{node.name} (Ready={node.ready}): {', '.join(map(str, node.taints))}", "bold")

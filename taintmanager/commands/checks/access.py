@@ -1,0 +1,124 @@
+"""Whether the controller's account, rather than the caller's, has the permissions that the controller asks for."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from kubeloop.api import Api, decode
+from kubeloop.errors import ApiError
+from kubeloop.objects import Identity, View
+from kubeloop.permissions import Permission, missing
+from kubeloop.runtime import election_permissions
+from kubeloop.wire import Request, resource_path
+from taintmanager import permissions
+from taintmanager.commands.checks.findings import Finding, ok, problem, unchecked
+from taintmanager.commands.cli import NAME
+from taintmanager.commands.leader import Manager
+
+_REVIEWS = resource_path("subjectaccessreviews", group="authorization.k8s.io/v1")
+_WHO_AM_I = resource_path("selfsubjectreviews", group="authentication.k8s.io/v1")
+_SECONDS = 10
+_CURE = "grant that, as manifests/base/rbac.yaml does"
+
+
+class _PodSpec(View, frozen=True):
+    service_account_name: str = "default"
+
+
+class _Pod(View, frozen=True):
+    spec: _PodSpec
+
+
+class _DeploymentSpec(View, frozen=True):
+    template: _Pod
+
+
+class _Deployment(View, frozen=True):
+    metadata: Identity
+    spec: _DeploymentSpec
+
+
+class _User(View, frozen=True):
+    username: str = ""
+
+
+class _Status(View, frozen=True):
+    allowed: bool = False
+    user_info: _User = _User()
+
+
+class _Review(View, frozen=True):
+    status: _Status
+
+
+class Account(NamedTuple):
+    user: str
+    home: str
+    """The controller's namespace."""
+
+
+async def examine(api: Api, manager: Manager, namespace: str | None, user: str | None) -> AsyncIterator[Finding]:
+    home = manager.summary.namespace or namespace
+    if user:
+        account: Account | None = Account(user, home or _namespace_of(user) or "kube-system")
+    else:
+        account = await _find_account(api, manager, home)
+    if account is None:
+        cause = f"no pod or Deployment of {NAME} shows which account it uses"
+        yield unchecked("its permissions", cause, "name the account with --account")
+        return
+    elects = manager.is_elected or not manager.summary.running
+    needs = {
+        "starting": [*permissions.essential(), *(election_permissions(NAME, account.home) if elects else ())],
+        **permissions.optional(account.home),
+    }
+    denied = await _denied(api, account.user, [each for wanted in needs.values() for each in wanted])
+    for purpose, wanted in needs.items():
+        if lacking := ", ".join(str(each) for each in wanted if each in denied):
+            yield problem(f"{account.user} may not {lacking}, which it needs for {purpose}", _CURE)
+    if not denied:
+        yield ok(f"{account.user} has all that it needs")
+
+
+async def _find_account(api: Api, manager: Manager, home: str | None) -> Account | None:
+    """A leader's identity starts with its pod's name. The Deployment answers for one that cannot even start."""
+    host = (manager.summary.identity or "").rpartition("_")[0]
+    if home and host and (raw := await api.find(resource_path("pods", host, namespace=home))):
+        return _account(home, decode(raw, _Pod))
+    path = resource_path("deployments", namespace=home or "", group="apps/v1")
+    found = [decode(raw, _Deployment) async for raw in api.items(path, {"fieldSelector": f"metadata.name={NAME}"})]
+    return _account(found[0].metadata.namespace, found[0].spec.template) if len(found) == 1 else None
+
+
+def _account(namespace: str, pod: _Pod) -> Account:
+    return Account(f"system:serviceaccount:{namespace}:{pod.spec.service_account_name}", namespace)
+
+
+def _namespace_of(user: str) -> str | None:
+    return user.split(":")[2] if user.startswith("system:serviceaccount:") else None
+
+
+async def _denied(api: Api, user: str, wanted: Sequence[Permission]) -> list[Permission]:
+    groups = ["system:authenticated"]
+    if namespace := _namespace_of(user):
+        groups += ["system:serviceaccounts", f"system:serviceaccounts:{namespace}"]
+
+    async def is_allowed(permission: Permission) -> bool:
+        spec = {"user": user, "groups": groups, "resourceAttributes": permission.attributes()}
+        return (await _review(api, _REVIEWS, {"spec": spec})).allowed
+
+    try:
+        answers = [await is_allowed(wanted[0]), *await asyncio.gather(*map(is_allowed, wanted[1:]))]
+    except ApiError as error:
+        # In the controller's own pod we may not ask about others, but we are the account in question.
+        if error.status == 403 and (await _review(api, _WHO_AM_I, {})).user_info.username == user:
+            return await missing(api, wanted)
+        raise
+    return [permission for permission, allowed in zip(wanted, answers, strict=True) if not allowed]
+
+
+async def _review(api: Api, path: str, body: object) -> _Status:
+    """A POST, though the server only answers it and stores nothing."""
+    return decode(await api.send(Request("POST", path, body=msgspec.json.encode(body)), _SECONDS), _Review).status

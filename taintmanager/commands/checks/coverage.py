@@ -1,0 +1,72 @@
+"""Pods that a policy seems to protect, but that `--pod-selector` leaves to the built-in."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from kubeloop.api import Api
+from kubeloop.objects import UNREACHABLE
+from kubeloop.parsing import Parser
+from kubeloop.wire import resource_path
+from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
+from taintmanager.commands.leader import Manager
+from taintmanager.commands.rows import counted
+from taintmanager.commands.scene import Scene, node_informer
+from taintmanager.objects import Pod, parse_pod
+from taintmanager.policy.matching import Policy, Unknown, choose
+from taintmanager.tolerations import FOR_EVER, allowance
+from taintmanager.volumes import read_local_volumes
+
+_UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
+
+
+async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
+    if manager.state is None:
+        yield unchecked("--pod-selector", "no leader has reported its settings", "check again once one runs")
+        return
+    if not (selector := manager.settings.pod_selector):
+        yield ok("there is no --pod-selector, so every pod is ours")
+        return
+    scene = Scene(api, manager, (await node_informer(api).read())[0])
+    await scene.read_policies()
+    # A policy for all pods means all of ours; it singles out nothing that someone forgot to label.
+    choosy = [
+        policy
+        for policy in scene.world.ranked_policies
+        if policy.pod_selector or policy.namespace_selector or policy.local_storage is not None
+    ]
+    missed = defaultdict(list)
+    if choosy:
+        parse = Parser(parse_pod, "pods")
+        async for raw in api.items(resource_path("pods"), _UNFINISHED):
+            pod = parse(raw)
+            if pod is None or pod.is_terminating or scene.world.is_ours(pod):
+                continue
+            if policy := await _match(scene, choosy, pod):
+                missed[policy.name].append(pod.full_name)
+    for name, pods in missed.items():
+        yield problem(
+            f"EvictionPolicy {name} matches {counted(len(pods), 'pod')} outside --pod-selector: {listed(pods)}",
+            f"label the pods and their templates to match {selector}, or narrow the policy",
+        )
+    if not missed:
+        yield ok(f"--pod-selector={selector} takes every pod that a policy singles out")
+
+
+async def _match(scene: Scene, policies: list[Policy], pod: Pod) -> Policy | None:
+    """The policy that would decide the pod if its node failed, or had any taint that a policy names."""
+    keys = {UNREACHABLE}.union(*(policy.taint_keys for policy in policies))
+    threats = [key for key in keys if allowance(pod.tolerations, key, "").seconds != FOR_EVER]
+    namespace = scene.world.namespaces.items.get(pod.namespace)
+
+    def chosen(has_local_storage: bool | None) -> Policy | Unknown | None:
+        return choose(
+            policies,
+            labels=pod.labels,
+            namespace_labels=namespace.labels if namespace else None,
+            taint_keys=threats,
+            has_local_storage=has_local_storage,
+        )
+
+    if (policy := chosen(None)) is Unknown.VOLUMES:
+        policy = chosen(bool(await read_local_volumes(scene.api, pod, scene.world.node_index)))
+    return policy if isinstance(policy, Policy) else None

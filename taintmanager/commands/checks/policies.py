@@ -1,0 +1,65 @@
+"""Policies, and hooks as the leader has found them. No hook is called: what counts is whether the leader reaches it."""
+
+from collections.abc import AsyncIterator
+
+from kubeloop.api import Api
+from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
+from taintmanager.commands.leader import Manager
+from taintmanager.commands.rows import hook_name
+from taintmanager.commands.scene import Scene
+from taintmanager.policy.matching import Policy
+from taintmanager.policy.standing import Standing
+from taintmanager.settings import HookSpec
+
+_TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks check`"
+
+
+async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
+    scene = Scene(api, manager, {})
+    await scene.read_policies()
+    usable = []
+    for policy in scene.world.ranked_policies:
+        subject, standing = f"EvictionPolicy {policy.name}", _standing(manager, policy)
+        if cause := policy.problem or (standing.problem if standing else ""):
+            yield problem(f"{subject} holds its pods, as it cannot be used: {cause}", "mend the policy or its Secret")
+        elif standing:
+            usable.append(policy.name)
+        else:
+            yield unchecked(subject, "no running leader has reported on this version of it", "check again once one has")
+    if usable:
+        yield ok(f"in force: {listed(usable)}")
+    elif not scene.world.ranked_policies:
+        yield ok("there are none" if scene.world.policies.installed else "their optional definition is not installed")
+
+
+async def examine_hooks(api: Api, manager: Manager) -> AsyncIterator[Finding]:
+    if (state := manager.live_state) is None:
+        yield unchecked("hooks", "no leader is running to say how they answer", _TRY_IT)
+        return
+    if state.hook and (spec := manager.settings.hook):
+        yield _health(spec, "flags", state.hook.is_healthy, state.hook.error)
+    scene = Scene(api, manager, {})
+    await scene.read_policies()
+    asking = [(each, each.hook) for each in scene.world.ranked_policies if each.hook and each.action == "Review"]
+    for policy, hook in asking:
+        standing = _standing(manager, policy)
+        health = (standing.hook_healthy, standing.hook_error) if standing else (None, "")
+        yield _health(hook, f"EvictionPolicy {policy.name}", *health)
+    if not asking and not state.hook:
+        yield ok("there are none, so a due pod goes unless a policy holds it")
+
+
+def _standing(manager: Manager, policy: Policy) -> Standing | None:
+    standing = manager.live_state.policies.get(policy.name) if manager.live_state else None
+    return standing if standing and standing.generation == policy.generation else None
+
+
+def _health(hook: HookSpec, source: str, is_healthy: bool | None, error: str) -> Finding:
+    subject = f"{hook_name(hook)} ({source})"
+    if is_healthy is None:
+        return unchecked(subject, "this leader has not asked it yet", _TRY_IT)
+    if is_healthy:
+        return ok(f"{subject} answered when last asked")
+    return problem(
+        f"{subject} failed when last asked: {error}", f"mend the service, its URL or its credentials; {_TRY_IT}"
+    )

@@ -1,0 +1,165 @@
+"""`explain`: everything that went into the verdict on one pod."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from kubeloop.api import Api
+from kubeloop.errors import ApiError, Fatal
+from kubeloop.objects import View
+from kubeloop.wire import resource_path
+from taintmanager import conditions
+from taintmanager.commands import output
+from taintmanager.commands.arguments import PodName
+from taintmanager.commands.fates import Fate, fate
+from taintmanager.commands.leader import Summary, find_manager
+from taintmanager.commands.output import Block, Grid, Line
+from taintmanager.commands.rows import NodeRow, PodRow, State, node_row, pod_row, relative, span
+from taintmanager.commands.scene import FROM_CACHE, Scene, node_informer
+from taintmanager.decision import Reason
+from taintmanager.objects import Pod, Toleration, parse_pod
+from taintmanager.tolerations import FOR_EVER, allowance
+
+_MOST_NAMED = 10
+
+
+class TolerationRow(View, frozen=True):
+    taint: str
+    toleration: str | None
+    """The first that matches."""
+    seconds: float | None
+    """None is for ever."""
+
+
+class Answer(View, frozen=True):
+    decision: str
+    message: str
+    since: str | None
+
+
+class Explanation(View, frozen=True):
+    leader: Summary | None
+    notes: list[str]
+    pod: PodRow
+    node: NodeRow | None
+    tolerations: list[TolerationRow]
+    fate: Fate | None
+    last_answer: Answer | None
+
+
+async def show(api: Api, namespace: str | None, wanted: PodName, *, as_json: bool) -> None:
+    pod = await _find_pod(api, wanted, namespace)
+    try:
+        explanation = await _explain(api, namespace, pod)
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        explanation = _from_conditions(pod, error)
+    output.emit(explanation, _blocks(explanation), as_json=as_json)
+
+
+async def _find_pod(api: Api, wanted: PodName, hint: str | None) -> Pod:
+    """`hint` is `--namespace`, which people used to kubectl give for the pod's."""
+    if namespace := wanted.namespace or hint:
+        if raw := await api.find(resource_path("pods", wanted.name, namespace=namespace)):
+            return parse_pod(raw)
+        if wanted.namespace or not await _has_leader(api, namespace):
+            raise Fatal(f"there is no pod {namespace}/{wanted.name}; if it was evicted, `kubectl get events` says so")
+    query = {"fieldSelector": f"metadata.name={wanted.name}", **FROM_CACHE}
+    try:
+        pods = [parse_pod(raw) async for raw in api.items(resource_path("pods"), query)]
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        raise Fatal(f"you may not search every namespace for {wanted.name}; name the pod's with -n") from error
+    if not pods:
+        raise Fatal(f"no namespace has a pod {wanted.name}; if it was evicted, `kubectl get events -A` says so")
+    if len(pods) > 1:
+        homes = ", ".join(sorted(pod.namespace for pod in pods)[:_MOST_NAMED])
+        raise Fatal(f"{len(pods)} namespaces have a pod {wanted.name} ({homes}); choose one with -n")
+    return pods[0]
+
+
+async def _has_leader(api: Api, namespace: str) -> bool:
+    return (await find_manager(api, namespace)).summary.namespace is not None
+
+
+async def _explain(api: Api, namespace: str | None, pod: Pod) -> Explanation:
+    if namespace == pod.namespace and not await _has_leader(api, namespace):
+        namespace = None
+    manager = await find_manager(api, namespace)
+    nodes, _ = await node_informer(api).read()
+    scene = await Scene.read(api, manager, nodes, only=pod.node)
+    case = await scene.assess(pod)
+    node = node_row(scene, pod.node) if pod.node in nodes else None
+    tolerations = [_toleration(pod, taint.key, taint.value) for taint in (node.taints if node else ())]
+    row, future = pod_row(scene, case), fate(scene, case)
+    if not scene.knows_clocks(pod.node):
+        future = msgspec.structs.replace(future, after_seconds=None, max_hold_after_seconds=None)
+    return Explanation(manager.summary, scene.notes, row, node, tolerations, future, _last_answer(pod))
+
+
+def _from_conditions(pod: Pod, error: ApiError) -> Explanation:
+    """For someone who may read the pod and little else."""
+    hold = conditions.written(pod).get(conditions.HELD)
+    state, reason, message = State.UNKNOWN, "Forbidden", "it carries no hold"
+    if pod.is_terminating:
+        state, reason, message = State.TERMINATING, "Deleted", "it is being deleted"
+    elif hold:
+        state, (reason, message) = State.HELD, hold
+    row = PodRow(pod.namespace, pod.name, pod.node, state, None, None, reason, message, None, None)
+    note = f"Its taints, deadline and policy could not be checked, because {error}"
+    return Explanation(None, [note], row, None, [], None, _last_answer(pod))
+
+
+def _toleration(pod: Pod, key: str, value: str) -> TolerationRow:
+    seconds, toleration, _ = allowance(pod.tolerations, key, value)
+    described = _describe(toleration, pod.tolerations.index(toleration)) if toleration else None
+    return TolerationRow(key, described, None if seconds == FOR_EVER else seconds)
+
+
+def _describe(toleration: Toleration, index: int) -> str:
+    words = (toleration.key or "any key", toleration.operator or "Equal", toleration.value)
+    return f"tolerations[{index}] ({' '.join(filter(None, words))})"
+
+
+def _last_answer(pod: Pod) -> Answer | None:
+    started, held = pod.condition(conditions.STARTED), pod.condition(conditions.HELD)
+    if started and started.reason == "Approved":
+        return Answer("approve", started.message, started.last_transition_time)
+    for condition in (started, held):
+        if condition and condition.reason == Reason.HOOK_FAILED:
+            return Answer("failure", condition.message, None)
+    veto = pod.condition(conditions.VETOED)
+    return Answer("veto", veto.message, veto.last_transition_time) if veto else None
+
+
+def _blocks(explanation: Explanation) -> Iterator[Block]:
+    pod = explanation.pod
+    yield Line(f"{pod.namespace}/{pod.name}", "bold")
+    yield from (Line(note, "bold yellow") for note in explanation.notes)
+    yield Grid((), list(_facts(explanation)))
+
+
+def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
+    pod, node, future, answer = explanation.pod, explanation.node, explanation.fate, explanation.last_answer
+    yield "State", pod.state
+    yield "Why", pod.why
+    if pod.node:
+        yield "Node", f"{node.name} (Ready={node.ready})" if node else pod.node
+    for taint, row in zip(node.taints if node else (), explanation.tolerations, strict=True):
+        length = "ever" if row.seconds is None else span(row.seconds)
+        yield "Taint", str(taint)
+        yield "Toleration", f"{row.toleration} for {length}" if row.toleration else "none matches"
+    if future and future.grounds:
+        yield "Policy", future.policy or "none matches"
+        when = f"{pod.due_at} ({relative(pod.due_in_seconds)})" if pod.due_at else "unknown"
+        yield "Deadline", f"{when}: {future.grounds}"
+        if future.message != pod.message:
+            yield "When due", future.message
+        if future.max_hold_after_seconds is not None:
+            yield "maxHold", f"evicts it {relative(future.max_hold_after_seconds)}"
+    if answer:
+        yield "Last answer", f"{answer.decision}{f' since {answer.since}' if answer.since else ''}: {answer.message}"
+    elif future and future.hook:
+        yield "Last answer", "none on record"
