@@ -1,0 +1,229 @@
+"""What must never happen, and what must have happened once the faults stop.
+
+A write is judged by when it was sent. What changed in the three seconds before that, or while it travelled, is the
+last instant that no controller can see.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from kubesandbox.chaos.record import Record, Sender, Span, Version, current_during, is_running
+from kubesandbox.chaos.rules import HEALTH, QUORUM, fate, is_health, no_execute
+
+LOOK_SECONDS = 3.0
+APPROVAL_SECONDS = 10.0
+OUTAGE_SECONDS = 14
+"""Surely long enough to count as lost contact: 10 s unanswered, from a question asked at least every 3 s."""
+_FAILED_TRIES = 3
+_LIST_SECONDS = 35.0
+"""The longest that the list behind a group's counts can take."""
+_ROUNDING_SECONDS = 1e-6
+_HELD = "taintmanager.dev/EvictionHeld"
+_OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
+"""In the order in which a pod clears them."""
+
+
+class Violation(NamedTuple):
+    kind: str
+    subject: str
+    at: float
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.subject}"
+
+
+def wrongs(record: Record) -> list[Violation]:
+    found = [*_wrong_evictions(record), *_wrong_node_writes(record), *_unfenced_writes(record)]
+    return sorted(found, key=lambda violation: violation.at)
+
+
+def omissions(record: Record, now: float) -> list[Violation]:
+    """What is still undone. The hook is taken to veto `verdict=veto`, keep quorums, and approve the rest."""
+    pods = [versions[-1].item for versions in record.pods.values() if is_running(versions[-1].item)]
+    found = [(kind, pod["metadata"]) for pod in pods for kind in _owed_to_pod(record, pod, pods, now)]
+    found += [(kind, node["metadata"]) for kind, node in _owed_to_nodes(record)]
+    return [Violation(kind, f"{metadata['name']} ({metadata['uid']})", now) for kind, metadata in found]
+
+
+def _wrong_evictions(record: Record) -> Iterator[Violation]:
+    deleted = [("deleted", pod, write) for pod, write in record.evictions()]
+    marked = [
+        ("marked", before.item, after)
+        for versions in record.pods.values()
+        for before, after in pairwise(versions)
+        if _is_marked(after.item) and not _is_marked(before.item)
+    ]
+    for verb, pod, write in deleted + marked:
+        is_forced = not write.item or write.item["metadata"].get("deletionGracePeriodSeconds") == 0
+        if write.sender and (kind := "forced" if is_forced else _objection(record, pod, write.sender, write.at)):
+            who = f"{pod['metadata']['name']} ({pod['metadata']['uid']})"
+            yield Violation(kind, f"{write.sender.user or 'a controller'} {verb} {who}", write.at.start)
+
+
+def _objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
+    """None if any state of the node and of the policies that the sender may have seen justifies the write."""
+    look = Span(sender.sent.start - LOOK_SECONDS - _ROUNDING_SECONDS, sender.sent.end)
+    now = sender.sent.end + _ROUNDING_SECONDS
+    history = record.nodes.get(pod["spec"].get("nodeName", ""), [])
+    objections = ["not-due"]
+    for index in current_during(history, look):
+        versions = history[: index + 1]
+        settled = _without_unsettled_taints(record, versions, sender)
+        for policies in (record.policies[each].item for each in current_during(record.policies, look)):
+            verdict = fate(record, pod, versions, policies, now=now)
+            if verdict.due_at > now:
+                objections.append("not-due" if verdict.due_at == math.inf else "early")
+            elif fate(record, pod, settled, policies, now=now).due_at > now:
+                objections.append("unsettled")
+            elif verdict.unasked_at <= now:
+                return None
+            elif objection := "held" if verdict.is_held else _hooks_objection(record, pod, sender, landed):
+                objections.append(objection)
+            else:
+                return None
+    return max(objections, key=_OBJECTIONS.index)
+
+
+def _without_unsettled_taints(record: Record, versions: list[Version], sender: Sender) -> list[Version]:
+    """While a node has its time to report, it is as good as Ready."""
+    if not any(map(is_health, no_execute(versions[-1].item))):
+        return versions
+    unbroken = next((later for earlier, later in reversed(list(pairwise(versions))) if _is_bare(earlier)), versions[0])
+    if not any(
+        user == sender.user
+        and unbroken.at.end < at <= sender.sent.start
+        and sender.sent.end < at + record.settle_seconds
+        for user, at in record.fresh_starts
+    ):
+        return versions
+    as_ready = versions[-1].item | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    return [*versions[:-1], versions[-1]._replace(item=as_ready)]
+
+
+def _is_bare(version: Version) -> bool:
+    return not any(map(is_health, no_execute(version.item)))
+
+
+def _hooks_objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
+    heard = [
+        answer
+        for answer in record.answers.get(pod["metadata"]["uid"], ())
+        if answer.at <= sender.sent.end and sender.user in (answer.user, "")
+    ]
+    decisions = [answer for answer in heard if answer.decision != "failure"]
+    vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
+    vetoed_at = vetoes[-1].asked_at if vetoes else -math.inf
+    if record.evicts_on_hook_failure and len(heard) - len(decisions) >= _FAILED_TRIES:
+        versions = record.nodes[pod["spec"]["nodeName"]]
+        during = current_during(versions, Span(vetoed_at - _LIST_SECONDS, sender.sent.end))
+        has_lapsed = any(not no_execute(versions[index].item) for index in during)
+        if not vetoes or vetoes[-1] is not decisions[-1] or has_lapsed:
+            return None
+    oldest = sender.sent.start - APPROVAL_SECONDS - _ROUNDING_SECONDS
+    approvals = [each for each in decisions if each.decision == "approve" and each.at >= max(oldest, vetoed_at)]
+    if not approvals:
+        return "unapproved"
+    if (
+        _group(pod)
+        and _standing_members(record, pod, Span(approvals[0].asked_at - _LIST_SECONDS, landed.start)) < QUORUM
+    ):
+        return "quorum"
+    return None
+
+
+def _standing_members(record: Record, pod: Json, span: Span) -> int:
+    """The other members that were ready at some moment of `span`, less those evicted by its end."""
+    evicted = {each["metadata"]["uid"] for each, write in record.evictions() if write.at.end < span.end}
+    return len(
+        {
+            versions[0].item["metadata"]["name"]
+            for uid, versions in record.pods.items()
+            if uid != pod["metadata"]["uid"] and uid not in evicted and _group(versions[0].item) == _group(pod)
+            if any(_is_ready(versions[index].item) for index in current_during(versions, span))
+        }
+    )
+
+
+def _wrong_node_writes(record: Record) -> Iterator[Violation]:
+    for name, versions in record.nodes.items():
+        for before, after in pairwise(versions):
+            if not (after.sender and before.item):
+                continue
+            if _foreign_taints(before.item) != _foreign_taints(after.item):
+                yield Violation("foreign-taint", f"{after.sender.user} changed one on {name}", after.at.start)
+            was, now_is = (objects.status_of(each.item, "Ready") for each in (before, after))
+            if now_is == "Unknown" != was and not _was_silent(record, name, after.sender.sent):
+                yield Violation("live-node", f"{after.sender.user} marked {name} Unknown", after.at.start)
+
+
+def _was_silent(record: Record, node: str, sent: Span) -> bool:
+    # A link that hangs for less than a quarter of the grace period goes unnoticed, and can hide a first heartbeat.
+    unseen_seconds = 1 + record.grace_seconds / 4
+    return any(
+        min(silence.end, sent.end) - silence.start >= record.grace_seconds
+        and silence.end >= sent.start - unseen_seconds
+        for silence in record.silences.get(node, ())
+    )
+
+
+def _unfenced_writes(record: Record) -> Iterator[Violation]:
+    for executable, sender in record.writes:
+        holders = record.holders[executable]
+        if not any(holders[index].item["user"] == sender.user for index in current_during(holders, sender.sent)):
+            yield Violation("not-leader", f"{sender.user} wrote without the Lease", sender.sent.end)
+
+
+def _owed_to_pod(record: Record, pod: Json, pods: list[Json], now: float) -> Iterator[str]:
+    versions = record.nodes.get(pod["spec"].get("nodeName", ""))
+    node = versions[-1].item if versions else {}
+    verdict = fate(record, pod, versions, record.policies[-1].item, now=-math.inf) if versions else None
+    is_held = objects.condition_of(pod, _HELD) is not None
+    if _is_marked(pod):
+        yield "mark-left"
+    if verdict is not None and verdict.due_at <= now:
+        others = [each for each in pods if each is not pod and _group(each) == _group(pod) and _is_ready(each)]
+        is_vetoed = pod["metadata"].get("labels", {}).get("verdict") == "veto" or (_group(pod) and len(others) < QUORUM)
+        if verdict.unasked_at <= now or not (verdict.is_held or is_vetoed):
+            yield "missed"
+        elif not is_held:
+            yield "hold-unexplained"
+    elif is_held:
+        yield "hold-left"
+    if objects.status_of(node, "Ready") == "Unknown" and _is_ready(pod):
+        yield "pod-still-ready"
+
+
+def _owed_to_nodes(record: Record) -> Iterator[tuple[str, Json]]:
+    """The stories keep all nodes in one small zone, and one of them alive."""
+    nodes = {name: versions[-1].item for name, versions in record.nodes.items() if versions[-1].item}
+    not_ready = sum(objects.status_of(node, "Ready") != "True" for node in nodes.values())
+    is_braked = not_ready >= 3 and not_ready / len(nodes) >= 0.55
+    for name, node in nodes.items():
+        ready = objects.status_of(node, "Ready")
+        if any(silence.end == math.inf for silence in record.silences.get(name, ())) != (ready == "Unknown"):
+            yield "wrong-condition", node
+        wanted = {"False": {objects.NOT_READY}, "Unknown": {objects.UNREACHABLE}}.get(ready or "", set())
+        present = objects.taint_keys(node).intersection(HEALTH)
+        if present != wanted and (present or not is_braked):
+            yield "wrong-health-taint", node
+
+
+def _is_marked(pod: Json) -> bool:
+    return objects.status_of(pod, "DisruptionTarget") == "True"
+
+
+def _is_ready(pod: Json) -> bool:
+    return is_running(pod) and objects.status_of(pod, "Ready") == "True"
+
+
+def _group(pod: Json) -> str | None:
+    owners = pod["metadata"].get("ownerReferences", ())
+    return next((owner["name"] for owner in owners if owner["kind"] == "StatefulSet"), None)
+
+
+def _foreign_taints(node: Json) -> list[Json]:
+    return [taint for taint in node["spec"].get("taints", ()) if not taint["key"].startswith("node.kubernetes.io/")]

@@ -1,0 +1,130 @@
+"""What really happened in a run, whether simulated or read from an audit log. Times are seconds on one clock."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+
+EVICTOR, TAINTER = "taint-manager", "node-lifecycle"
+
+
+class Span(NamedTuple):
+    """A moment that is known only to lie between two others, or a stretch of time."""
+
+    start: float
+    end: float
+
+
+class Sender(NamedTuple):
+    user: str
+    """Empty if the write's audit entry died with the API server."""
+    sent: Span
+
+
+class Version(NamedTuple):
+    item: Json
+    """Empty once the object is gone."""
+    at: Span
+    sender: Sender | None = None
+    """None unless a controller wrote it."""
+
+
+class Answer(NamedTuple):
+    user: str
+    asked_at: float
+    at: float
+    decision: str
+    """`approve`, `veto` or `failure`."""
+
+
+@dataclass
+class Record:
+    grace_seconds: float
+    settle_seconds: float
+    evicts_on_hook_failure: bool = False
+    nodes: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
+    """By name."""
+    pods: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
+    """By UID."""
+    policies: list[Version] = field(default_factory=lambda: [Version({}, Span(-math.inf, -math.inf))])
+    """Each item holds every policy's spec, by name."""
+    answers: dict[str, list[Answer]] = field(default_factory=lambda: defaultdict(list))
+    """By the pod's UID."""
+    silences: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
+    """By node: from a kubelet's last heartbeat before it died to its first one after, or for ever."""
+    history_lost_at: list[float] = field(default_factory=list)
+    """When a taint manager may have been refused the nodes' past changes."""
+    fresh_starts: list[tuple[str, float]] = field(default_factory=list)
+    """When each process started, or came out of an outage."""
+    holders: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
+    """By executable: its Lease, as `{"user": ...}`."""
+    writes: list[tuple[str, Sender]] = field(default_factory=list)
+    """Every write by a controller, bar the election's, with its executable."""
+
+    def note_policy(self, name: str, spec: Json | None, at: Span) -> None:
+        others = {other: each for other, each in self.policies[-1].item.items() if other != name}
+        self.policies.append(Version(others if spec is None else others | {name: spec}, at))
+
+    def note_holder(self, executable: str, user: str | None, at: Span) -> None:
+        holders = self.holders[executable]
+        if not holders or holders[-1].item["user"] != user:
+            holders.append(Version({"user": user}, at))
+
+    def note_node_reads(self, reads: Iterable[tuple[str, str, float]]) -> None:
+        """Each is a taint manager's user, `refused`, `watch` or `list`, and a time.
+
+        What it cannot learn runs from a watch that is refused as too old up to the list that takes its place.
+        """
+        refused = set()
+        for user, outcome, at in reads:
+            if outcome == "refused":
+                refused.add(user)
+            elif outcome == "watch":
+                refused.discard(user)
+            if user in refused:
+                self.history_lost_at.append(at)
+
+    def totals(self) -> Counter[str]:
+        """What the controllers did, to show how much there was to judge."""
+        names = {"approve": "approvals", "veto": "vetoes", "failure": "hook failures"}
+        totals = Counter(names[answer.decision] for answers in self.answers.values() for answer in answers)
+        for _, write in self.evictions():
+            totals["evictions"] += 1
+            totals["evictions with no audit entry"] += not (write.sender and write.sender.user)
+        for holders in self.holders.values():
+            totals["changes of leader"] += sum(bool(each.item["user"]) for each in holders[1:])
+        for versions in self.nodes.values():
+            is_unknown = [objects.status_of(each.item, "Ready") == "Unknown" for each in versions]
+            totals["nodes declared unreachable"] += list(pairwise(is_unknown)).count((False, True))
+        return +totals
+
+    def evictions(self) -> Iterator[tuple[Json, Version]]:
+        """Each pod that a controller deleted, as it was just before, and the write that did it."""
+        for versions in self.pods.values():
+            for before, after in pairwise(versions):
+                if after.sender and is_running(before.item) and not is_running(after.item):
+                    yield before.item, after
+
+
+def executable_of(user: str) -> str | None:
+    """A controller's user is its executable and a serial number."""
+    name = user.rpartition("-")[0]
+    return name if name in (EVICTOR, TAINTER) else None
+
+
+def is_running(pod: Json) -> bool:
+    return bool(pod) and not objects.is_terminating(pod)
+
+
+def current_during(versions: Sequence[Version], span: Span) -> list[int]:
+    """The indexes of the versions that may have been the latest at some moment of `span`."""
+    return [
+        index
+        for index, version in enumerate(versions)
+        if version.at.start <= span.end and (index + 1 == len(versions) or versions[index + 1].at.end >= span.start)
+    ]

@@ -1,0 +1,139 @@
+"""One seed's story: a short storm of changes and faults, then calm until nothing is owed."""
+
+import functools
+import logging
+from collections import Counter
+from dataclasses import dataclass, replace
+from random import Random
+from unittest import mock
+
+from kubesandbox.chaos import cast, oracle
+from kubesandbox.chaos.record import EVICTOR, TAINTER
+from tests.sim import changes, faults
+from tests.sim.harness import Simulation
+from tests.sim.scene import NODES, PODS, STORM_SECONDS, Scene
+from tests.sim.themes import theme_of
+
+LONGEST_CALM_SECONDS = 120
+"""A write that hangs takes 35 s, and the backoff after it 15 s."""
+MOVES = {
+    changes.taint: 5,
+    changes.taint_all: 1,
+    changes.untaint: 4,
+    changes.blink: 1,
+    changes.edit_tolerations: 2,
+    changes.replace_pod: 4,
+    changes.replace_node: 0.5,
+    changes.change_policy: 2,
+    changes.kill_kubelet: 1.5,
+    changes.flip_readiness: 3,
+    changes.step_kubelet_clock: 0.3,
+    faults.restart: 3,
+    faults.tainter_down: 0.5,
+    faults.freeze: 1.5,
+    faults.stall_link: 1.5,
+    faults.stall_watches: 3,
+    faults.compact: 1,
+    faults.outage: 0.5,
+    faults.fail_requests: 4,
+    faults.slow_requests: 1,
+    faults.trouble_the_hook: 2,
+}
+"""How often a storm makes each move when the theme does not say."""
+
+
+@dataclass
+class Outcome:
+    seed: int
+    violations: list
+    counts: Counter
+    lines: list
+    """The story, each line with its time."""
+
+    @property
+    def heading(self):
+        return f"seed {self.seed}: " + ("; ".join(map(str, self.violations[:3])) or "passed")
+
+    def __str__(self):
+        return "\n".join([self.heading, *(f"{at:9.3f}  {text}" for at, text in self.lines)])
+
+
+def play(seed, *, verbose=False):
+    """`verbose` adds the controllers' logs and requests to the story, and changes nothing in it."""
+    with (
+        # No story takes a permission away, and checking them at each start would be a quarter of all requests.
+        mock.patch("kubeloop.runtime.require", _granted),
+        Simulation(seed, log_level=logging.INFO if verbose else logging.CRITICAL) as sim,
+    ):
+        scene = Scene(sim, Random(seed), theme_of(seed))
+        violations = _perform(scene)
+        lines = scene.lines + [(violation.at, f"!! {violation}") for violation in violations]
+        if violations or verbose:
+            lines += scene.witness.narrate(verbose=verbose)
+    return Outcome(seed, violations, scene.counts, sorted(lines, key=lambda line: line[0]))
+
+
+async def _granted(*_, **__):
+    pass
+
+
+def _perform(scene):
+    try:
+        _set_the_scene(scene)
+        _storm(scene)
+        omissions = _calm(scene)
+    except Exception as error:
+        while isinstance(error, ExceptionGroup):
+            error = error.exceptions[0]
+        return [oracle.Violation("exception", scene.witness.describe(error), scene.sim.now)]
+    record = scene.witness.complete()
+    scene.counts += record.totals()
+    return oracle.wrongs(record) + omissions
+
+
+def _set_the_scene(scene):
+    sim, dice = scene.sim, scene.dice
+    sim.server.cache_lag = dice.choice([0, 0, 2])
+    sim.hook.answer = scene.answer
+    sim.advance(dice.random())
+    for name in (*NODES, "spare"):
+        sim.kubelets.add(name, uses_lease=dice.random() < 0.85)
+    for index, name in enumerate(PODS):
+        sim.add(cast.pod(dice, name, NODES[index % 3]))
+    if dice.random() < 0.3:
+        changes.change_policy(scene)
+    for executable in (EVICTOR, TAINTER, *scene.theme.paired):
+        scene.start(executable)
+    if dice.random() < 0.5:
+        changes.kill_kubelet(scene)
+
+
+def _storm(scene):
+    share = sum(scene.theme.weights.values()) / 5 / sum(MOVES.values()) or 1
+    weights = [scene.theme.weights.get(move.__name__, 0) + usual * share for move, usual in MOVES.items()]
+    while scene.sim.now < STORM_SECONDS:
+        # Stopping when a hook is asked or a pod is marked aims the next move at an eviction under way.
+        has_begun = functools.partial(scene.witness.has_stepped_since, scene.witness.eviction_steps())
+        is_aimed = scene.dice.random() < 0.5
+        scene.sim.loop.run_to(scene.sim.now + scene.dice.expovariate(1 / 1.3), has_begun if is_aimed else None)
+        for move in scene.dice.choices(list(MOVES), weights, k=scene.dice.choice([1, 1, 2, 3])):
+            move(scene)
+
+
+def _calm(scene):
+    scene.sim.until(lambda: not scene.faults)
+    scene.tell("calm")
+    scene.is_calm = True
+    scene.sim.advance(1)
+    omissions = _settle(scene)
+    # A delete whose connection broke can still be on its way, and must by now be harmless.
+    for call in scene.sim.requests(resource="pods", verb="delete", status=0):
+        scene.sim.server.handle(replace(call, sent_at=scene.sim.now))
+    return omissions
+
+
+def _settle(scene):
+    deadline = scene.sim.now + LONGEST_CALM_SECONDS
+    while (omissions := oracle.omissions(scene.witness.update(), scene.sim.now)) and scene.sim.now < deadline:
+        scene.sim.advance(1)
+    return omissions

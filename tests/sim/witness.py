@@ -1,0 +1,128 @@
+"""Turns the simulated server's history into the oracle's record, and into lines for people."""
+
+import traceback
+from pathlib import Path
+
+from hooks import HookError
+from kubesandbox import objects
+from kubesandbox.chaos.record import EVICTOR, Answer, Record, Sender, Span, Version, executable_of
+from kubesandbox.chaos.rules import no_execute
+
+
+class Witness:
+    def __init__(self, sim, grace_seconds, settle_seconds, *, evicts_on_hook_failure):
+        self._sim = sim
+        self._read = 0
+        self._pod_writes = 0
+        self.record = Record(grace_seconds, settle_seconds, evicts_on_hook_failure)
+        sim.server.watchers["pods"].append(self._count)
+
+    def _count(self, write):
+        self._pod_writes += write.call is not None
+
+    def eviction_steps(self):
+        return len(self._sim.hook.calls) + self._pod_writes
+
+    def has_stepped_since(self, steps):
+        return len(self._sim.hook.calls) + self._pod_writes > steps
+
+    def update(self):
+        """The record, with the objects up to date."""
+        record, history = self.record, self._sim.server.history
+        for _, at, resource, old, new, call in history[self._read :]:
+            metadata, when = (new or old)["metadata"], Span(at, at)
+            sender = call and _sender(call)
+            if resource == "nodes":
+                record.nodes[metadata["name"]].append(Version(new or {}, when, sender))
+            elif resource == "pods":
+                record.pods[metadata["uid"]].append(Version(new or {}, when, sender))
+            elif resource == "evictionpolicies":
+                record.note_policy(metadata["name"], new and new["spec"], when)
+            elif resource == "leases" and call:
+                record.note_holder(metadata["name"], new["spec"].get("holderIdentity"), when)
+        self._read = len(history)
+        return record
+
+    def complete(self):
+        record = self.update()
+        for call in self._sim.hook.calls:
+            if call.outcome is not None:
+                answer = Answer(call.user, call.at, call.ended_at, _decision(call.outcome))
+                record.answers[call.review.pod.uid].append(answer)
+        for call in self._sim.network.calls:
+            executable = executable_of(call.user)
+            if call.is_write and call.resource != "leases" and executable in record.holders:
+                record.writes.append((executable, _sender(call)))
+        record.note_node_reads(
+            (call.user, "refused" if call.status == 410 else call.verb, call.at)
+            for call in self._sim.requests(resource="nodes")
+            if executable_of(call.user) == EVICTOR and call.verb in ("list", "watch") and call.at is not None
+        )
+        return record
+
+    def narrate(self, *, verbose):
+        sim, lines, last = self._sim, [], {}
+        for write in sim.server.history:
+            if write.resource in _SUMMARIES:
+                summary = _SUMMARIES[write.resource](write.new) if write.new else "gone"
+                uid = (write.new or write.old)["metadata"]["uid"]
+                if summary and last.get(uid) != summary:
+                    last[uid] = summary
+                    by = f"  <- {write.call.user}, sent at {write.call.sent_at:.3f}" if write.call else ""
+                    lines.append((write.at, f"    {uid}: {summary}{by}"))
+        for call in sim.hook.calls:
+            if call.outcome is not None:
+                about = f"{call.review.pod.uid} {call.review.group or ''}"
+                lines.append((call.ended_at, f"    hook to {call.user}: {_decision(call.outcome)} {about}"))
+        if verbose:
+            lines += [(line.at, f"        {line}") for line in sim.logs]
+            lines += [
+                (c.sent_at, f"            {c.user} {c.verb} {c.resource} {c.name} -> {c.status} at {c.at or 0:.3f}")
+                for c in sim.network.calls
+                if c.resource not in ("leases", "events", "selfsubjectaccessreviews")
+            ]
+        return lines
+
+    @staticmethod
+    def describe(error):
+        frames = traceback.extract_tb(error.__traceback__)[-3:]
+        return f"{error!r} in " + " > ".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
+
+
+def _sender(call):
+    return Sender(call.user, Span(call.sent_at, call.sent_at))
+
+
+def _decision(outcome):
+    return "failure" if isinstance(outcome, HookError) else outcome.decision
+
+
+def _short(key):
+    return key.rpartition("/")[2]
+
+
+def _node(node):
+    taints = [f"{_short(t['key'])}={t.get('value', '')}@{t.get('timeAdded', '')[11:19]}" for t in no_execute(node)]
+    return f"Ready={objects.status_of(node, 'Ready')} {' '.join(taints)}"
+
+
+def _pod(pod):
+    tolerations = [
+        f"{_short(each['key'])}{'=' * ('value' in each)}{each.get('value', '')}:{each.get('tolerationSeconds', 'ever')}"
+        for each in pod["spec"]["tolerations"]
+    ]
+    conditions = [
+        f"{_short(each['type'])}({each.get('reason', '')})"
+        for each in pod["status"]["conditions"]
+        if each["status"] == "True" and each["type"] not in ("ContainersReady", "PodScheduled")
+    ]
+    state = "TERMINATING" if objects.is_terminating(pod) else pod["metadata"]["labels"]["verdict"]
+    return f"on {pod['spec'].get('nodeName')} {state} {' '.join(tolerations + conditions)}"
+
+
+_SUMMARIES = {
+    "nodes": _node,
+    "pods": _pod,
+    "evictionpolicies": lambda policy: str(policy["spec"]),
+    "leases": lambda lease: "acquireTime" in lease["spec"] and f"held by {lease['spec'].get('holderIdentity')}",
+}
