@@ -15,7 +15,7 @@ from kubesandbox.errors import SandboxError
 def prepare_for_a_cluster() -> None:
     """Modules that need the sandbox extra are imported after this, so that its absence gets a plain message."""
     if not (find_spec("rattler") and find_spec("cryptography")):
-        raise SandboxError("the sandbox needs its extra: pip install 'kube-taint-manager[sandbox]'")
+        raise SandboxError("the sandbox needs its extra: in a clone, run pip install '.[sandbox]'")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 

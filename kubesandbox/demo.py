@@ -14,7 +14,8 @@ from kubesandbox.playground import DATABASE_NODE, GRACE_SECONDS, TOLERATION_SECO
 from kubesandbox.remote import set_power
 from kubesandbox.waiting import wait_for
 
-_READING_SECONDS = 3
+_READING_SECONDS = 2
+_HOLDING_SECONDS = 5
 
 
 def run(console: Console) -> bool:
@@ -64,7 +65,7 @@ def _play(running: Playground, board: Board, doomed: Sequence[Json], *, pause: f
         elsewhere = [pod for pod in running.serving("web") if pod["spec"]["nodeName"] != DATABASE_NODE]
         return len(elsewhere) == workload.WEB_REPLICAS
 
-    linger(pause / 2)
+    linger(pause)
     board.say(f"{DATABASE_NODE} dies, with {len(doomed)} web pods and the database's only disk")
     set_power(running.cluster.api, DATABASE_NODE, on=False)
     until(lambda: objects.taint_keys(node()), "node-lifecycle to taint the node")
@@ -72,8 +73,8 @@ def _play(running: Playground, board: Board, doomed: Sequence[Json], *, pause: f
     until(are_replaced, "the web pods to be evicted and replaced")
     board.say("taint-manager evicts the web pods, and they are replaced on live nodes")
     until(database_is_held, "the hook to veto the database's eviction")
-    board.say("The hook vetoes the database's eviction")
-    linger(pause)
+    board.say(f"The hook vetoes the database's eviction, so {workload.DATABASE_POD} waits for its node")
+    linger(_HOLDING_SECONDS)
     board.say(f"{DATABASE_NODE} comes back")
     set_power(running.cluster.api, DATABASE_NODE, on=True)
     until(lambda: not node()["spec"].get("taints"), "node-lifecycle to remove its taints")

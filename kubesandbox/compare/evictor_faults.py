@@ -3,9 +3,11 @@
 import time
 
 from kubesandbox import objects
+from kubesandbox.compare import evicting
 from kubesandbox.compare.model import Act
 from kubesandbox.compare.scene import TAINT, Scene, Seen
 from kubesandbox.objects import toleration
+from kubesandbox.processes import Service
 
 
 def _restart(scene: Scene) -> Scene:
@@ -14,7 +16,8 @@ def _restart(scene: Scene) -> Scene:
     scene.add_pod(toleration(TAINT, 16), name="kept")
     scene.add_pod(toleration(TAINT, 11), name="renewed")
     scene.begin()
-    scene.cluster.taint("kept", TAINT)
+    scene.cluster.kubectl("taint", "node", "kept", f"{TAINT}:NoExecute")
+    scene.count_from_taint("kept")
     scene.cluster.taint("renewed", TAINT, time_added=time.time())
     scene.at(8)
     evictor.kill()
@@ -27,7 +30,7 @@ def _restart(scene: Scene) -> Scene:
 RESTART = Act("evictor-restart", _restart)
 
 
-@RESTART.row("restart", "Tolerated for 16 s, evictor killed at 8 s and restarted: evicted at 16 s", differs=True)
+@RESTART.row("restart", "Tolerated for 16 s, `kubectl taint`, evictor killed at 8 s and restarted: evicted at 16 s")
 def _(_: Scene, story: Scene) -> Seen:
     return story.evicted("kept", due=16, slack=8, patience=15)
 
@@ -58,7 +61,7 @@ def _failover(scene: Scene) -> Scene:
 FAILOVER = Act("evictor-failover", _failover)
 
 
-@FAILOVER.row("failover", "Tolerated for 16 s, leader killed at 6 s, 6 s Lease: evicted at 16 s", differs=True)
+@FAILOVER.row("failover", "Tolerated for 16 s, leader killed at 6 s, 6 s Lease: evicted at 16 s")
 def _(_: Scene, story: Scene) -> Seen:
     return story.evicted(due=16, slack=8, patience=20)
 
@@ -86,12 +89,12 @@ def _stall(scene: Scene) -> Scene:
 STALL = Act("stalled-watch", _stall)
 
 
-@STALL.row("recreated", "Watches stall while `db-0` is recreated on a healthy node: untouched", differs=True)
+@STALL.row("recreated", "Watches stall while `db-0` is recreated on a healthy node: untouched")
 def _(_: Scene, story: Scene) -> Seen:
     return story.stays("db-0", until=12)
 
 
-@STALL.row("untainted-unseen", "Watches stall while the taint is removed: stays", differs=True)
+@STALL.row("untainted-unseen", "Watches stall while the taint is removed: stays")
 def _(_: Scene, story: Scene) -> Seen:
     return story.stays("cured", until=12)
 
@@ -108,16 +111,11 @@ _UNPACED, _RATE = 2 * _PODS_EACH + 10, 10
 _IN_FLIGHT_SECONDS = 2.5
 
 
-def _start(scene: Scene) -> None:
-    scene.start_evictor()
-    scene.await_evictor()
+MISTAKE = Act("mass-taint", evicting.start)
 
 
-MISTAKE = Act("mass-taint", _start)
-
-
-@MISTAKE.row("mistake", "20 nodes with 300 pods tainted, undone at 5 s: paced, and stops at the undo", differs=True)
-def _(scene: Scene, _: None) -> Seen:
+@MISTAKE.row("mistake", "20 nodes with 300 pods tainted, undone at 5 s: paced, and stops at the undo")
+def _(scene: Scene, _: Service) -> Seen:
     nodes = [f"node-{number}" for number in range(_NODES)]
     for node in nodes:
         scene.cluster.add_node(node)

@@ -1,9 +1,10 @@
 """What a comparison is made of, and how its rows are judged."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from kubesandbox.compare.scene import OURS, Scene, Seen, Side
 
@@ -12,11 +13,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Row(Generic[T]):
-    """`rule` is what ours must do. `differs` says that the built-in is known to break it, and that we must not."""
+    """`rule` is what ours must do."""
 
     name: str
     rule: str
-    differs: bool
     play: Callable[[Scene, T], Seen]
 
 
@@ -29,15 +29,32 @@ class Act(Generic[T]):
     ours: Side = OURS
     rows: list[Row[T]] = field(default_factory=list)
 
-    def row(self, name: str, rule: str, *, differs: bool = False) -> Callable[[Callable[[Scene, T], Seen]], None]:
-        return lambda play: self.rows.append(Row(name, rule, differs, play))
+    def row(self, name: str, rule: str) -> Callable[[Callable[[Scene, T], Seen]], None]:
+        return lambda play: self.rows.append(Row(name, rule, play))
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """Acts that share a table."""
+
+    name: str
+    title: str
+    acts: list[Act[Any]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`symptom` is a pattern for the built-in's result, so that a reason excuses only what it explains."""
+
+    symptom: str
+    reason: str
 
 
 class Verdict(Enum):
     SAME = "same"
-    INTENDED = "differs by design"
+    INTENDED = "intended"
     OURS_WRONG = "OURS IS WRONG"
-    UNINTENDED = "UNINTENDED DIFFERENCE"
+    UNEXPLAINED = "UNEXPLAINED DIFFERENCE"
     BROKEN = "DID NOT RUN"
 
     @property
@@ -45,12 +62,17 @@ class Verdict(Enum):
         return self in (Verdict.SAME, Verdict.INTENDED)
 
 
-def verdict(*, differs: bool, builtin: Seen | Exception, ours: Seen | Exception) -> Verdict:
+def verdict(*, intended: Difference | None, builtin: Seen | Exception, ours: Seen | Exception) -> Verdict:
     """A scenario that broke off shows nothing, so it never counts as the built-in's known fault."""
     if isinstance(builtin, Exception) or isinstance(ours, Exception):
         return Verdict.BROKEN
     if not ours.holds:
         return Verdict.OURS_WRONG
-    if builtin.holds:
+    if builtin.holds and _without_times(builtin) == _without_times(ours):
         return Verdict.SAME
-    return Verdict.INTENDED if differs else Verdict.UNINTENDED
+    return Verdict.INTENDED if intended and re.fullmatch(intended.symptom, builtin.text) else Verdict.UNEXPLAINED
+
+
+def _without_times(seen: Seen) -> str:
+    """Only measured times have a decimal point. Each side's were held to the rule's window."""
+    return re.sub(r"\d+\.\d+", "", seen.text)

@@ -5,34 +5,16 @@ import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from kubesandbox.cluster import Cluster
-from kubesandbox.compare import evicting, evictor_faults, tainter_faults, tainting, together, zones
 from kubesandbox.compare.model import Act, Row
 from kubesandbox.compare.scene import Scene, Seen, Side
 from kubesandbox.errors import SandboxError
 from kubesandbox.wiping import Wiper
 
 T = TypeVar("T")
-
-ACTS: list[Act[Any]] = [
-    evicting.MATCHING,
-    evicting.DEADLINES,
-    evictor_faults.RESTART,
-    evictor_faults.FAILOVER,
-    evictor_faults.STALL,
-    evictor_faults.MISTAKE,
-    tainting.NODES,
-    zones.ZONES,
-    zones.BLACKOUT,
-    tainter_faults.RESTART,
-    tainter_faults.STALL,
-    *together.PAIRINGS,
-    together.OUTAGE,
-    together.TAINTER_DOWN,
-]
 
 _LOG_LINES_KEPT = 60
 
@@ -45,18 +27,6 @@ class Performance:
     side: Side
     outcomes: dict[str, Seen | Exception]
     logs: str
-
-
-def select(names: Sequence[str]) -> list[Act[Any]]:
-    """The acts and rows with these names, or all."""
-    known = {act.name for act in ACTS} | {row.name for act in ACTS for row in act.rows}
-    if unknown := [name for name in names if name not in known]:
-        raise SandboxError(f"there is no row or group named {unknown[0]!r}: --list shows them")
-    acts = [
-        replace(act, rows=[row for row in act.rows if not names or act.name in names or row.name in names])
-        for act in ACTS
-    ]
-    return [act for act in acts if act.rows]
 
 
 def perform(programme: Sequence[tuple[Act[Any], Side]], *, lanes: int) -> Iterator[Performance]:

@@ -113,12 +113,26 @@ class Scene:
         self.pods[name] = self.cluster.add_pod(name, node, tolerations=tolerations, **details)
         return self.pods[name]
 
+    def bind(self, pod: Json) -> None:
+        name = objects.name_of(pod)
+        binding = {"metadata": {"name": name}, "target": {"kind": "Node", "name": self.name}}
+        self.cluster.api.request("POST", f"/api/v1/namespaces/default/pods/{name}/binding", binding)
+
     def start_clock(self, origin: float | None = None) -> None:
         self._origin = time.time() if origin is None else origin
 
     def shift_clock(self, seconds: float) -> None:
         """Make that time the new zero."""
         self._origin += seconds
+
+    def count_from_taint(self, node: str) -> None:
+        """Make the API server's receipt of the node's first NoExecute taint the new zero, whoever sent it."""
+
+        def find() -> list[float]:
+            writes = self.cluster.audit(name=node, resource="nodes")
+            return [e.received_at for e in writes if e.succeeded and e.response and objects.taint_keys(e.response)]
+
+        self._origin = min(wait_for(find, f"{node} to be tainted", interval=POLL_SECONDS))
 
     def begin(self) -> None:
         """Start the clock once the pods' whole-second timestamps are surely past."""
@@ -195,9 +209,10 @@ class Scene:
         return find()
 
     def event(self, reason: str, message: str, *, kind: str = "Pod", until: float) -> Seen:
-        def find() -> bool:
-            events = self.cluster.events(self.name)
-            return (kind, reason, message) in {(e["involvedObject"]["kind"], e["reason"], e["message"]) for e in events}
+        def find() -> list[Json]:
+            wanted, events = (kind, reason, message), self.cluster.events(self.name)
+            return [e for e in events if (e["involvedObject"]["kind"], e["reason"], e["message"]) == wanted]
 
-        found = self.eventually(find, until=until)
-        return Seen(f"{kind} event {reason}" if found else f"no such {reason} event", found)
+        if not self.eventually(find, until=until):
+            return Seen(f"no such {reason} event", holds=False)
+        return Seen(f"{find()[0]['type']} {reason} on the {kind}", holds=True)

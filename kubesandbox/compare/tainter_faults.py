@@ -9,7 +9,7 @@ RESTART: Act[None] = Act("tainter-restart", lambda _: None)
 STALL: Act[None] = Act("tainter-stall", lambda _: None)
 
 
-@RESTART.row("tainter-restart", "The tainter restarts while a node is dead: its taints are untouched", differs=True)
+@RESTART.row("tainter-restart", "The tainter restarts while a node is dead: its taints are untouched")
 def _(scene: Scene, _: None) -> Seen:
     scene.cluster.add_node("anchor")
     scene.cluster.add_node(scene.name, ready="Unknown")
@@ -28,7 +28,7 @@ def _(scene: Scene, _: None) -> Seen:
     return Seen(", then ".join(steps) or "untouched", not steps)
 
 
-@STALL.row("tainter-stall", "The tainter's link stalls for 10 s: no live node is marked, a dead one is", differs=True)
+@STALL.row("tainter-stall", "The tainter's link stalls for 10 s: no live node is marked, a dead one is")
 def _(scene: Scene, _: None) -> Seen:
     live = [f"live-{number}" for number in range(10)]
     kubelets = scene.cluster.kubelets(*live, "dead", heartbeat_seconds=1)

@@ -9,7 +9,7 @@ from datetime import datetime
 from kubesandbox import objects
 from kubesandbox.api import Json
 from kubesandbox.compare.model import Act
-from kubesandbox.compare.scene import Scene, Seen, listed, timed
+from kubesandbox.compare.scene import TAINT, Scene, Seen, listed, timed
 from kubesandbox.kubelets import Kubelets
 from kubesandbox.objects import NOT_READY, UNREACHABLE, status_of, taint_keys
 
@@ -71,10 +71,10 @@ def _stays_ready(scene: Scene) -> Seen:
 
 def _reasons(scene: Scene, expected: str) -> Seen:
     node = scene.cluster.node(scene.name)
-    found = {
-        (each.get("status"), each.get("reason")) for each in (objects.condition_of(node, k) or {} for k in _CONDITIONS)
-    }
-    return Seen(listed({str(reason) for _, reason in found}), found == {("Unknown", expected)})
+    conditions = [objects.condition_of(node, kind) or {} for kind in _CONDITIONS]
+    found = {(each.get("status"), each.get("reason")) for each in conditions}
+    texts = {f"{each.get('reason')} ({each.get('message')})" for each in conditions}
+    return Seen(listed(texts), found == {("Unknown", expected)})
 
 
 def _pod_turns_unready(scene: Scene) -> Seen:
@@ -110,7 +110,7 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     return _stays_ready(scene)
 
 
-@NODES.row("clock-step", "A kubelet's clock steps back an hour: stays Ready", differs=True)
+@NODES.row("clock-step", "A kubelet's clock steps back an hour: stays Ready")
 def _(scene: Scene, kubelets: Kubelets) -> Seen:
     _join(scene, kubelets)
     kubelets.step_clock(scene.name, -3600)
@@ -140,8 +140,10 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     _join(scene, kubelets)
     kubelets.fail(scene.name)
     tainted = _taints_become(scene, *_both_effects(UNREACHABLE))
+    is_stamped = all("timeAdded" in each for each in scene.cluster.node(scene.name)["spec"].get("taints", []))
     kubelets.recover(scene.name)
-    return tainted & _taints_become(scene).about("afterwards")
+    stamps = Seen("with timeAdded" if is_stamped else "without timeAdded", is_stamped)
+    return tainted & stamps & _taints_become(scene).about("afterwards")
 
 
 @NODES.row("not-ready", "`Ready=False` is tainted `not-ready`; silence swaps that for `unreachable` with no gap")
@@ -154,6 +156,29 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     after = _taints_become(scene, *_both_effects(UNREACHABLE))
     is_gapless = all(taint_keys(version) for _, version in scene.node_versions())
     return before & after & Seen("no gap" if is_gapless else "a gap", is_gapless)
+
+
+@NODES.row("removed-by-hand", "A dead node's taints that are removed by hand come back")
+def _(scene: Scene, kubelets: Kubelets) -> Seen:
+    _join(scene, kubelets)
+    kubelets.fail(scene.name)
+    before = _taints_become(scene, *_both_effects(UNREACHABLE))
+    if not before.holds:
+        return before.about("beforehand")
+    scene.cluster.edit_taints(scene.name, lambda _: [])
+    return _taints_become(scene, *_both_effects(UNREACHABLE))
+
+
+@NODES.row("added-by-hand", "Health and pressure taints on a healthy node are removed; a stranger's stays")
+def _(scene: Scene, kubelets: Kubelets) -> Seen:
+    _join(scene, kubelets)
+    taints = [
+        objects.taint(UNREACHABLE),
+        objects.taint("node.kubernetes.io/disk-pressure", effect="NoSchedule"),
+        objects.taint(TAINT),
+    ]
+    scene.cluster.edit_taints(scene.name, lambda _: taints)
+    return _taints_become(scene, f"{TAINT}:NoExecute")
 
 
 @NODES.row("pressure", "Pressure and network conditions get `NoSchedule` taints while they last")
@@ -212,7 +237,19 @@ def _(scene: Scene, kubelets: Kubelets) -> Seen:
     )
 
 
-@NODES.row("sick-then-dead", "A kubelet reports `Ready=False`, then dies: its pods turn unready", differs=True)
+@NODES.row("bound-to-dead", "A Ready pod that appears on a dead node turns unready")
+def _(scene: Scene, kubelets: Kubelets) -> Seen:
+    _join(scene, kubelets)
+    pod = scene.cluster.add_pod(scene.name)  # Unbound, as the built-in looks at a pod only when it gets its node.
+    kubelets.fail(scene.name)
+    if not (tainted := _taints_become(scene, *_both_effects(UNREACHABLE))).holds:
+        return tainted
+    scene.start_clock()
+    scene.bind(pod)
+    return _pod_turns_unready(scene)
+
+
+@NODES.row("sick-then-dead", "A kubelet reports `Ready=False`, then dies: its pods turn unready")
 def _(scene: Scene, kubelets: Kubelets) -> Seen:
     _join(scene, kubelets)
     scene.add_pod()

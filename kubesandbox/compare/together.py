@@ -29,7 +29,7 @@ def _pairing(name: str, who: str, side: Side) -> Act[None]:
         kubelets.fail("dead", "returns")
         _await_taint(scene, "returns")
         kubelets.recover("returns")
-        scene.shift_clock(_await_taint(scene, "dead"))
+        scene.count_from_taint("dead")
         return scene.evicted("dead", due=4).about("dead") & scene.stays("returns", until=8).about("returned")
 
     return act
@@ -77,7 +77,9 @@ def _(scene: Scene, _: None) -> Seen:
     return scene.stays("reports", until=scene.now() + 1).about("reported") & gone.about("dead")
 
 
-@TAINTER_DOWN.row("tainter-down", "The tainter's process is down while a node recovers: its pod stays")
+@TAINTER_DOWN.row(
+    "tainter-down", "The tainter's process (for the built-ins, their one process) is down while a node recovers: stays"
+)
 def _(scene: Scene, _: None) -> Seen:
     tainter, _evictor = scene.start_both(*_QUICK)
     _lose_nodes(scene, scene.name)

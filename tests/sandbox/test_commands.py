@@ -103,4 +103,4 @@ def test_a_missing_extra_gets_one_line_with_the_cure():
     done = subprocess.run([sys.executable, "-c", script, "demo"], capture_output=True, text=True)
 
     assert done.returncode == 1
-    assert done.stderr == "taint-sandbox: the sandbox needs its extra: pip install 'kube-taint-manager[sandbox]'\n"
+    assert done.stderr == "taint-sandbox: the sandbox needs its extra: in a clone, run pip install '.[sandbox]'\n"
