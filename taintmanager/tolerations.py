@@ -34,5 +34,6 @@ def allowance(tolerations: Sequence[Toleration], key: str, value: str) -> Allowa
                 return Allowance(FOR_EVER, toleration, is_understood=False)
         if matches:
             seconds = toleration.toleration_seconds
-            return Allowance(FOR_EVER if seconds is None or seconds > LONGEST_SECONDS else max(seconds, 0), toleration)
+            # However long, it is still timed: `evictAfter` replaces it, and a Hold on its taint applies.
+            return Allowance(FOR_EVER if seconds is None else min(max(seconds, 0), LONGEST_SECONDS), toleration)
     return Allowance(0)

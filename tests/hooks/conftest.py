@@ -13,19 +13,20 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 
 class Authority:
-    """A private CA, with its files in `folder`."""
+    """A private CA, with its files in `folder`. With a `parent` it is an intermediate one."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, parent=None):
         self._folder = folder
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = x509.Name.from_rfc4514_string(f"CN={uuid.uuid4()}")
-        self.file = self._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
+        self.file = (parent or self)._sign(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
         self.pem = self.file.read_bytes()
 
     def issue(self, address="127.0.0.1", encryption=None):
         """The files of a new certificate and its key."""
         key = ec.generate_private_key(ec.SECP256R1())
-        names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(address))])
+        name = x509.DNSName(address) if address[0].isalpha() else x509.IPAddress(ipaddress.ip_address(address))
+        names = x509.SubjectAlternativeName([name])
         cert_file = self._sign(x509.Name.from_rfc4514_string("CN=leaf"), key, names)
         return cert_file, self._write(
             key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, encryption or NoEncryption())
@@ -44,7 +45,7 @@ class Authority:
         builder = x509.CertificateBuilder(
             self._name, subject, key.public_key(), x509.random_serial_number(), now - day, now + day
         )
-        is_ca = key is self._key
+        is_ca = isinstance(extension, x509.BasicConstraints)
         # From Python 3.13, default contexts insist on the key's usage and identifiers.
         usage = x509.KeyUsage(True, False, False, False, False, is_ca, is_ca, False, False)
         builder = (

@@ -11,6 +11,7 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from hooks import HookError, approve, veto
 from hooks.client import CONCURRENCY, Credentials, HttpHook
+from tests.hooks.conftest import Authority
 from tests.hooks.support import APPROVE, DATABASE, WEB, ask, client, eventually, http, service
 
 SECRET = "s3cr3t-value"
@@ -260,6 +261,31 @@ async def test_a_certificate_for_another_host_is_refused(ca):
             await ask(hook.url, credentials=Credentials(ca=ca.pem))
 
 
+async def test_an_intermediate_ca_is_trusted_without_its_root_and_vouches_for_no_sibling(ca, tmp_path):
+    issuer, sibling = Authority(tmp_path, parent=ca), Authority(tmp_path, parent=ca)
+    async with service(http(), tls=issuer.server_context()) as hook:
+        assert await ask(hook.url, credentials=Credentials(ca=issuer.pem)) == approve()
+        with pytest.raises(HookError, match="certificate is not trusted"):
+            await ask(hook.url, credentials=Credentials(ca=sibling.pem))
+
+
+async def test_a_host_with_a_final_dot_matches_a_certificate_without_one(ca, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **named: resolve("127.0.0.1", *rest, **named))
+    async with service(http(), tls=ca.server_context("hook.invalid")) as hook:
+        url = hook.url.replace("127.0.0.1", "hook.invalid.")
+        assert await ask(url, credentials=Credentials(ca=ca.pem)) == approve()
+
+
+@pytest.mark.parametrize("host", ["policy.shop.svc", "policy.shop.svc.cluster.local", "policy.shop.svc.cluster.local."])
+async def test_a_service_of_the_cluster_gets_its_token_over_plain_http(host, monkeypatch):
+    resolve = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda _, *rest, **named: resolve("127.0.0.1", *rest, **named))
+    async with service(http()) as hook:
+        await ask(hook.url.replace("127.0.0.1", host), credentials=Credentials(token=SECRET))
+    assert f"Authorization: Bearer {SECRET}" in hook.heads[0]
+
+
 async def test_a_client_certificate_is_shown(ca, other_ca):
     cert, key = (file.read_bytes() for file in other_ca.issue())
     async with service(http(), tls=ca.server_context(clients=other_ca)) as hook:
@@ -288,6 +314,7 @@ def refusal(url, **credentials):
         (f"http://me:{SECRET}/x@localhost", None, "malformed"),
         ("http://hook.invalid", SECRET, "plain http"),
         ("http://localhost.hook.invalid", SECRET, "plain http"),
+        ("http://policy.shop.svc.hook.invalid", SECRET, "plain http"),
         (f"http://me:{SECRET}@hook.invalid", None, "plain http"),
         ("https://me:x@hook.invalid", SECRET, "keep one"),
         ("https://hook.invalid", "\n", "empty"),

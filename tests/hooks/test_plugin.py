@@ -163,11 +163,32 @@ async def test_a_target_may_be_typed_as_a_file_name(write_plugin, target):
         assert await hook.review(WEB) == approve()
 
 
+@pytest.mark.usefixtures("write_plugin")
+@pytest.mark.parametrize("name", ["policy.py", "hooks.py", "my-hook.v2.py", "hook"])
+async def test_a_mounted_file_of_any_name_is_loaded_once_and_finds_its_neighbours(tmp_path, name):
+    folder, neighbour = tmp_path / "mounted", f"neighbour_{len(name)}"
+    folder.mkdir()
+    (folder / f"{neighbour}.py").write_text("loads = []")
+    (folder / name).write_text(
+        f"from hooks import veto\nfrom {neighbour} import loads\nloads.append(1)\nreview = lambda r: veto(len(loads))"
+    )
+    for _ in range(2):
+        async with plugin(f"{folder / name}:review") as hook:
+            assert await hook.review(WEB) == veto("1")
+
+
+async def test_a_target_may_be_a_method(write_plugin):
+    write_plugin("class Policy:\n  async def review(self, r): return veto('no')\npolicy = Policy()")
+    async with plugin("my_plugin:policy.review") as hook:
+        assert await hook.review(WEB) == veto("no")
+
+
 @pytest.mark.parametrize(
     ("target", "source", "cause"),
     [
         ("my_plugin", "", "module:function"),
-        ("folder/my_plugin.py:review", "", "is a path"),
+        ("folder/my_plugin.py:review", "", "is not a file"),
+        ("./my_plugin.py:review", "import absent", "fails on import.*No module named 'absent'"),
         ("absent.inner:review", "", "was not found"),
         ("my_plugin:review", "", "no function 'review'"),
         ("my_plugin:review", "review = 1", "no function 'review'"),

@@ -1,4 +1,4 @@
-"""A policy's own hook: its Secret, and Open Policy Agent."""
+"""Hooks with the real executable: a Secret, Open Policy Agent and a plugin."""
 
 import json
 import threading
@@ -86,12 +86,12 @@ def test_a_real_opa_decides_and_an_undefined_rule_is_a_failure(cluster):
         cluster.add_pod(name, "a", labels={"app": name})
     install(
         cluster,
-        policy("opa", priority=-1, hook={"url": f"{opa.url}/v1/data/eviction/review", "format": "OPA"}),
+        policy("opa", priority=-1),
         policy("held", app="held", hook=undefined),
         policy("let-go", app="let-go", hook=undefined | {"failurePolicy": "Evict"}),
     )
     opa.wait_ready()
-    start(cluster)
+    start(cluster, "--hook-format=opa", f"--hook-url={opa.url}/v1/data/eviction/review")
 
     cluster.taint("a", BROKEN)
 
@@ -100,3 +100,17 @@ def test_a_real_opa_decides_and_an_undefined_rule_is_a_failure(cluster):
     wait_survivors(cluster, "db", "held")
     wait_status(cluster, "opa", HookHealthy="True", heldPods=1, evictedPods=1)
     wait_status(cluster, "held", Ready="True", HookHealthy="False", heldPods=1)
+
+
+def test_a_plugin_file_is_imported_off_the_controllers_loop(cluster, tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text(
+        "import asyncio, hooks\n"
+        "reason = asyncio.run(asyncio.sleep(0, 'fetched on import'))\n"
+        "def review(review): return hooks.veto(reason)\n"
+    )
+    cluster.add_node("a")
+    cluster.add_pod("db", "a")
+    start(cluster, f"--hook-plugin={plugin}:review")
+    cluster.taint("a", BROKEN)
+    wait_held(cluster, "db", "Vetoed", "fetched on import")

@@ -31,6 +31,10 @@ FULL = {
     "respectDisruptionBudgets": True,
     "hook": {"url": URL, "format": "OPA", "timeout": "1.5s", "failurePolicy": "Evict", "secretName": "db-hook"},
 }
+FLAGS_HOOK = {
+    "match": {"taintKeys": ["example.com/unreachable", "node.kubernetes.io/not-ready", "maintenance"]},
+    "hook": {"failurePolicy": "Evict"},
+}
 
 
 def expression(**fields):
@@ -51,6 +55,9 @@ MISTAKES = [
     ({"respectDisruptionBudgets": "true"}, "spec.respectDisruptionBudgets"),
     ({"match": {"taintKeys": []}}, "spec.match.taintKeys"),
     ({"match": {"taintKeys": [f"{UNREACHABLE}:NoExecute"]}}, "spec.match.taintKeys"),
+    ({"match": {"taintKeys": ["unreachable"]}}, "spec.match.taintKeys"),
+    ({"match": {"taintKeys": [UNREACHABLE, "node.kubernetes.io/NotReady"]}}, "spec.match.taintKeys"),
+    ({"match": {"taintKeys": ["node.k8s.io/out-of-service"]}}, "spec.match.taintKeys"),
     ({"match": {"podSelector": "app=db"}}, "spec.match.podSelector"),
     ({"match": {"podSelector": {"matchLabels": {"app db": "x"}}}}, "spec.match.podSelector.matchLabels"),
     ({"match": {"podSelector": {"matchLabels": {"app": "db,web"}}}}, "spec.match.podSelector.matchLabels"),
@@ -62,7 +69,8 @@ MISTAKES = [
     ({"hook": {"url": f"{URL}\n"}}, "spec.hook.url"),
     ({"hook": {"url": URL, "timeout": "0s"}}, "spec.hook.timeout"),
     ({"hook": {"url": URL, "secretName": "other/db-hook"}}, "spec.hook.secretName"),
-    ({"hook": {"failurePolicy": "Evict"}}, "spec.hook"),
+    ({"hook": {"secretName": "db-hook"}}, "spec.hook"),
+    ({"hook": {"timeout": "5s", "failurePolicy": "Evict"}}, "spec.hook"),
 ]
 
 
@@ -139,7 +147,7 @@ def test_the_shipped_definition_is_the_generated_one():
 
 
 def test_the_api_server_takes_the_samples_and_refuses_each_mistake_and_typo(cluster):
-    install(cluster, policy("full", **FULL), policy("flags-hook", hook={}))
+    install(cluster, policy("full", **FULL), policy("flags-hook", **FLAGS_HOOK))
     cluster.kubectl("apply", "-f", MANIFESTS / "samples")
     bare = cluster.create({key: value for key, value in policy("bare").items() if key != "spec"})
     assert bare["spec"] == {"priority": 0, "action": "Review"}
@@ -166,4 +174,4 @@ def test_no_sample_stands_in_the_way_of_an_out_of_service_node(name):
 
     assert choose(policies, taint_keys=[UNREACHABLE], **facts) == main
     chosen = choose(policies, taint_keys=[UNREACHABLE, OUT_OF_SERVICE], **facts)
-    assert (chosen.action, chosen.respects_budgets) == ("Evict", False)
+    assert (chosen.action != "Hold", chosen.hook, chosen.respects_budgets) == (True, None, False)

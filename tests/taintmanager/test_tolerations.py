@@ -1,5 +1,6 @@
 import pytest
 
+from kubeloop.durations import LONGEST_SECONDS
 from taintmanager.objects import Toleration
 from taintmanager.selectors import parse_selector, selects
 from taintmanager.tolerations import FOR_EVER, allowance
@@ -26,8 +27,8 @@ CASES = {
     "longer before shorter": ([exists(600), exists(10)], "", 600),
     "negative": ([exists(-5)], "", 0),
     "the longest that Go holds": ([exists(9_223_372_036)], "", 9_223_372_036),
-    "would overflow to 0.29 s": ([exists(18_446_744_074)], "", FOR_EVER),
-    "would overflow to 0": ([exists(2**55)], "", FOR_EVER),
+    "would overflow to 0.29 s": ([exists(18_446_744_074)], "", LONGEST_SECONDS),
+    "would overflow to 0": ([exists(2**55)], "", LONGEST_SECONDS),
     "the taint's value is greater": ([valued("Gt", "900")], "950", 7),
     "equal is not greater": ([valued("Gt", "900")], "900", 0),
     "the taint's value is less": ([valued("Lt", "10")], "-3", 7),

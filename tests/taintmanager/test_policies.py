@@ -1,0 +1,118 @@
+"""Policies and their hooks' credentials, on virtual time."""
+
+import base64
+import json
+
+import pytest
+
+from hooks import HookError, veto
+from hooks.credentials import CredentialFiles, Credentials
+from kubesandbox.objects import ZONE_LABEL, local_volume
+from taintmanager.settings import HookSpec, Settings
+from tests.policy.support import sample
+from tests.taintmanager.stories import EVICTING, HOOKED, held_for, started
+
+
+@pytest.fixture(autouse=True)
+def node(sim):
+    sim.add_node("a", zone="z")
+
+
+def add_sample(sim, name):
+    for each in sample(name):
+        sim.add_policy(each["metadata"]["name"], **each["spec"])
+
+
+def test_a_zonal_disk_stops_being_local_when_a_second_node_joins_its_zone(sim):
+    for name in ("zonal", "local"):
+        volume, claim = local_volume(name, "a", claim=name)
+        if name == "zonal":
+            term = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["z"]}]}
+            volume["spec"] = {"csi": {"driver": "disk"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
+        sim.create(volume)
+        sim.create(claim)
+        sim.add_pod(name, "a", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
+    add_sample(sim, "hold-local-storage")
+    started(sim)
+    sim.taint("a", "x")
+    sim.advance(60)
+    sim.add_node("elsewhere", zone="y")
+    sim.advance(60)
+    assert (held_for(sim, "zonal"), held_for(sim, "local")) == ("PolicyHold", "PolicyHold")
+    assert len(sim.requests(resource="persistentvolumes")) == 2
+
+    sim.add_node("replacement", zone="z")
+    sim.advance(5)
+    assert set(sim.evicted_at) == {"zonal"}
+
+
+@pytest.mark.parametrize("name", ["pause", "hold-local-storage", "respect-budgets"])
+def test_a_sample_lets_an_out_of_service_node_through_but_not_past_the_flags_hook(sim, name):
+    for pod in ("db", "cache"):
+        volumes = [{"name": "data", "hostPath": {"path": "/data"}}]
+        sim.add_pod(pod, "a", labels={"example.com/respect-budget": "true"}, volumes=volumes)
+    add_sample(sim, name)
+    approve = sim.hook.answer
+    sim.hook.answer = lambda review: veto() if review.pod.name == "db" else approve
+    started(sim, HOOKED)
+    sim.taint("a", "node.kubernetes.io/out-of-service")
+    sim.advance(60)
+    assert set(sim.evicted_at) == {"cache"}
+
+
+@pytest.mark.parametrize(("settings", "own", "evicted"), [(HOOKED, "Evict", "matched"), (EVICTING, "Hold", "other")])
+def test_a_policy_may_give_the_flags_hook_another_failure_policy(sim, settings, own, evicted):
+    sim.add_policy("own", match={"podSelector": {"matchLabels": {"app": "matched"}}}, hook={"failurePolicy": own})
+    for name in ("matched", "other"):
+        sim.add_pod(name, "a", labels={"app": name})
+    sim.hook.answer = HookError("the hook refused the connection")
+    started(sim, settings)
+    sim.taint("a", "x")
+    sim.advance(60)
+    assert set(sim.evicted_at) == {evicted}
+    assert len(sim.hook.connections) == 1
+
+
+def test_an_operators_copy_of_the_pod_spec_is_not_sent(sim):
+    spec = {"containers": [{"name": "db", "env": [{"name": "PASSWORD", "value": "s3cret"}]}]}
+    harmless = {"sidecar.istio.io/status": '{"containers":["istio-proxy"]}', "role": "primary"}
+    copies = {"cnpg.io/podSpec": json.dumps(spec), "kapp.k14s.io/original": json.dumps({"spec": spec}, indent=2)}
+    sim.add_pod("db", "a", annotations=harmless | copies)
+    started(sim, HOOKED)
+    sim.taint("a", "x")
+    sim.advance(1)
+    assert sim.hook.reviews()[0].pod.annotations == harmless
+
+
+@pytest.mark.parametrize(
+    ("data", "credentials"),
+    [
+        ({"ca.crt": "ca", "tls.crt": "", "tls.key": ""}, Credentials(ca=b"ca")),
+        ({"ca.crt": "", "tls.crt": "cert", "tls.key": "key"}, Credentials(cert=b"cert", key=b"key")),
+    ],
+)
+def test_a_certificate_that_a_secret_leaves_empty_is_absent(sim, data, credentials):
+    encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
+    sim.create({"kind": "Secret", "metadata": {"name": "tls", "namespace": "kube-system"}, "data": encoded})
+    sim.add_policy("own", hook={"url": "https://hook", "secretName": "tls"})
+    started(sim)
+    assert [each.credentials for each in sim.hook.connections] == [credentials]
+
+
+def test_the_flags_files_are_followed_and_one_that_is_lost_is_no_hook_failure(sim, tmp_path):
+    token = tmp_path / "token"
+    token.write_text("old")
+    sim.add_pod("db", "a")
+    started(sim, Settings(hook=HookSpec("https://hook", failure_policy="evict", files=CredentialFiles(token=token))))
+    token.unlink()
+    sim.taint("a", "x")
+    sim.advance(120)
+    assert (sim.hook.calls, held_for(sim, "db")) == ([], "HookFailed")
+
+    token.write_text("new")
+    sim.advance(20)
+    assert set(sim.evicted_at) == {"db"}
+    assert [(each.credentials.token, each.is_closed) for each in sim.hook.connections] == [
+        ("old", True),
+        ("new", False),
+    ]
