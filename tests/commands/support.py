@@ -8,10 +8,9 @@ import struct
 import subprocess
 import termios
 
+from kubesandbox import objects
 from kubesandbox.cluster import executable
 from kubesandbox.waiting import wait_for
-
-BROKEN = "example.com/broken"
 
 
 def command_line(cluster, *args, kubeconfig=None):
@@ -29,6 +28,23 @@ def document(cluster, *args, **options):
     done = run(cluster, *args, "-o", "json", **options)
     assert done.stdout, done.stderr
     return json.loads(done.stdout)
+
+
+def findings(cluster, *args):
+    """What `check` says, by check and result. Each text ends with its cure."""
+    found = {}
+    for each in document(cluster, "check", *args)["findings"]:
+        assert (each["cure"] is None) == (each["result"] == "ok")
+        found.setdefault((each["check"], each["result"]), []).append(f"{each['message']}; {each['cure']}")
+    return found
+
+
+def controller_manager_pod(*flags):
+    """As kubeadm's static pod shows in the API."""
+    labels = {"component": "kube-controller-manager"}
+    pod = objects.pod("kube-controller-manager-control", "control", namespace="kube-system", labels=labels)
+    pod["spec"]["containers"][0]["command"] = ["kube-controller-manager", *flags]
+    return pod
 
 
 def by_name(rows):

@@ -1,0 +1,67 @@
+from kubesandbox import objects
+from kubesandbox.hookserver import Reply
+from kubesandbox.waiting import wait_for
+from tests.commands.support import controller_manager_pod, findings, lead, reported, run
+from tests.manifests.support import NAMESPACE, account, apply, run_deployment
+from tests.policy.support import BROKEN, install, policy, wait_held
+
+
+def problems(found):
+    return {check: " ".join(texts) for (check, result), texts in found.items() if result == "problem"}
+
+
+def test_with_nothing_installed_it_says_what_is_wrong_and_what_it_could_not_look_at(cluster):
+    found = findings(cluster)
+
+    assert problems(found).keys() == {"leader"}
+    assert {check for check, result in found if result == "unchecked"} == {
+        "permissions",
+        "hooks",
+        "built-in",
+        "coverage",
+    }
+    assert run(cluster, "check").returncode == 1
+
+
+def test_each_fault_of_a_running_leader_comes_with_its_cure(cluster):
+    failing = cluster.hook(Reply(status=500))
+    install(cluster, policy("needs-secret", app="db", hook={"url": "https://127.0.0.1:1", "secretName": "absent"}))
+    cluster.create(controller_manager_pod("--controllers=*"))
+    cluster.add_node("a", taints=[objects.taint(BROKEN)])
+    cluster.add_pod("web", "a")
+    lead(cluster, f"--hook-url={failing.url}")
+    wait_held(cluster, "web", "HookFailed")
+    wait_for(lambda: reported(cluster)["hook"]["isHealthy"] is False, "the report to show the failure")
+    wait_for(lambda: reported(cluster)["policies"]["needs-secret"].get("problem"), "the report to show the Secret")
+
+    found = problems(findings(cluster, "--account=nobody"))
+
+    assert found.keys() == {"permissions", "policies", "hooks", "built-in"}
+    assert "nobody may not get nodes" in found["permissions"]
+    assert "Secret kube-system/absent does not exist" in found["policies"]
+    assert "500" in found["hooks"]
+    assert "add -taint-eviction-controller" in found["built-in"]
+
+
+def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_fence_and_a_missing_fence(cluster):
+    apply(cluster, "manifests/managed")
+    cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    cluster.create(policy("databases", app="db", action="Hold"))
+    cluster.add_pod("labelled", "a", labels={"app": "db", "taintmanager.dev/managed": "true"})
+    run_deployment(cluster, "taint-manager").wait_ready()
+    wait_for(lambda: reported(cluster, NAMESPACE).get("policies"), "the leader's report")
+
+    found = findings(cluster)
+    assert {result for _, result in found} == {"ok"}
+    assert account("taint-manager") in found["permissions", "ok"][0]
+
+    cluster.add_pod("forgotten", "a", labels={"app": "db"})
+    role = "--clusterrole=system:controller:node-controller"
+    cluster.kubectl("create", "clusterrolebinding", "provider", role, "--user=provider-controller")
+    found = problems(findings(cluster))
+    assert found.keys() == {"coverage", "built-in"}
+    assert "1 pod outside --pod-selector: default/forgotten" in found["coverage"]
+    assert "get round the fence as provider-controller" in found["built-in"]
+
+    cluster.api.delete("validatingadmissionpolicybindings", "taint-manager-fence")
+    assert "is missing or not bound" in problems(findings(cluster))["built-in"]
