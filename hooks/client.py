@@ -83,7 +83,8 @@ class HttpHook:
             if event == "connection.connect_tcp.complete":
                 sockets.append(details["return_value"])
 
-        extensions = {"trace": note_socket}
+        # A final dot spares the resolver its search list, and is on no certificate.
+        extensions = {"trace": note_socket, "sni_hostname": self._url.raw_host.decode().removesuffix(".")}
         request = httpx.Request("POST", self._url, headers=self._headers, content=content, extensions=extensions)
         reusable = False
         try:
@@ -122,8 +123,8 @@ def _parse_url(text: str) -> httpx.URL:
 def _authorization(url: httpx.URL, token: str | None) -> dict[str, str]:
     if token is None and not url.userinfo:
         return {}
-    if url.scheme == "http" and not _is_loopback(url.host):
-        raise HookError("a token or password is never sent over plain http, except to loopback: use an https URL")
+    if url.scheme == "http" and not _is_in_cluster(url.host):
+        raise HookError("a token or password goes over plain http only to loopback or a Service: use an https URL")
     if token is None:
         return {"Authorization": "Basic " + base64.b64encode(f"{url.username}:{url.password}".encode()).decode()}
     if url.userinfo:
@@ -131,11 +132,11 @@ def _authorization(url: httpx.URL, token: str | None) -> dict[str, str]:
     return {"Authorization": bearer(token)}
 
 
-def _is_loopback(host: str) -> bool:
+def _is_in_cluster(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
-        return host == "localhost"
+        return host == "localhost" or host.removesuffix(".").endswith((".svc", ".svc.cluster.local"))
 
 
 def _tls_context(url: httpx.URL, credentials: Credentials) -> ssl.SSLContext:

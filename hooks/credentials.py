@@ -70,6 +70,7 @@ def client_context(credentials: Credentials) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if credentials.ca is None:
         context.load_default_certs()
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A Secret's `ca.crt` is often an intermediate's alone.
     _load(context, credentials)
     return context
 

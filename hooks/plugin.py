@@ -6,17 +6,15 @@ loop stands in only while that one is blocked.
 """
 
 import asyncio
-import importlib
 import inspect
 import logging
-import sys
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
-from pathlib import Path
 
 from hooks.errors import HookError
+from hooks.loading import load
 from hooks.models import Answer, Review
 from hooks.workers import BackgroundLoop, DaemonThreads
 
@@ -38,9 +36,10 @@ class _Raised:
 
 class PluginHook:
     def __init__(self, target: str, *, timeout: float) -> None:
-        self._function = _load(target)
         self._timeout = timeout
         self._threads = DaemonThreads()
+        # Importing is the plugin's code too, and may want to run a loop of its own.
+        self._function = self._threads.submit(load, target).result()
         self._loops: list[BackgroundLoop] = []
         self._hung: list[tuple[str, Future[object]]] = []
         self._logged: set[tuple[type[BaseException], str, int | None]] = set()
@@ -114,35 +113,3 @@ async def _catching_async(start: Callable[[], Awaitable[object]]) -> object:
         return await start()
     except BaseException as error:
         return _Raised(error)
-
-
-def _load(target: str) -> Callable[[Review], object]:
-    module_name, _, function_name = target.strip().partition(":")
-    module_name = module_name.removeprefix("./").removesuffix(".py")
-    if "/" in module_name:
-        raise HookError(f"the plugin {target!r} is a path: put its folder on PYTHONPATH and write module:function")
-    if not module_name or not function_name:
-        raise HookError(f"the plugin {target!r} must be written module:function, such as my_hook:review")
-    # An installed executable, unlike `python -m`, does not look in the current directory.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.insert(0, here)
-    try:
-        module = importlib.import_module(module_name)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ModuleNotFoundError) and f"{module_name}.".startswith(f"{error.name}."):
-            raise HookError(
-                f"the plugin's module {module_name!r} was not found: start in its folder, or put that on PYTHONPATH"
-            ) from None
-        raise HookError(
-            f"the plugin's module fails on import; `python -c 'import {module_name}'` shows where: "
-            f"{type(error).__name__}: {error}"
-        ) from None
-    function: Callable[[Review], object] | None = getattr(module, function_name, None)
-    if not callable(function):
-        where = getattr(module, "__file__", None) or module_name
-        raise HookError(f"the plugin has no function {function_name!r}: define it in {where}, or correct the name")
-    try:
-        inspect.signature(function).bind(None)
-    except (TypeError, ValueError):
-        raise HookError(f"the plugin's function {function_name!r} must take one argument, the review") from None
-    return function

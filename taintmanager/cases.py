@@ -13,6 +13,7 @@ from taintmanager.gates import Gate
 from taintmanager.objects import Pod
 from taintmanager.policy.matching import Policy, Unknown
 from taintmanager.settings import HookSpec
+from taintmanager.volumes import Tie
 from taintmanager.world import World
 
 LONGEST_RETRY_SECONDS = 15.0
@@ -50,7 +51,8 @@ class Case:
     """It has gone, or we have evicted it."""
     verdict: Verdict = _KEEP
     question: Question | None = None
-    local_volumes: frozenset[str] | None = None
+    ties: dict[str, Tie] | None = None
+    """None until its volumes have been read."""
     volumes_read_at: float = -math.inf
 
     outcome: Hold | None = None
@@ -72,7 +74,7 @@ class Case:
         return self.told if isinstance(self.told, Hold) else None
 
     def facts(self, world: World) -> Facts:
-        has_local_storage = None if self.local_volumes is None else bool(self.local_volumes)
+        has_local_storage = None if self.ties is None else bool(self.ties and world.node_index.local_volumes(self.ties))
         return world.facts(self.pod, seen_at=self.seen_at, has_local_storage=has_local_storage)
 
     def is_ours(self, world: World) -> bool:

@@ -81,7 +81,7 @@ class Evictions:
 
     async def _review(self, attempt: Attempt) -> Approval | Setback:
         case, verdict = attempt.case, attempt.verdict
-        if (verdict.hook or case.local_volumes is not None) and (setback := await self._reviews.learn_volumes(case)):
+        if (verdict.hook or case.ties is not None) and (setback := await self._reviews.learn_volumes(case)):
             return setback
         if not self._is_due(attempt):
             return Setback()

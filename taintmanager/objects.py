@@ -1,6 +1,7 @@
 """Pods, nodes and namespaces, cut down to what an eviction turns on."""
 
 import functools
+import re
 import sys
 
 import msgspec
@@ -13,6 +14,7 @@ from kubeloop.wire import resource_path
 DISRUPTION_TARGET = "DisruptionTarget"
 OUR_CONDITIONS = "taintmanager.dev/"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_CONTAINER_SPECS = re.compile(r'ontainers\\*"\s*:\s*\[\s*\{')
 
 
 class Toleration(View, frozen=True):
@@ -172,8 +174,7 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
         version=metadata.resource_version,
         generation=metadata.generation,
         labels=metadata.labels or {},
-        # That annotation repeats the container specs, which can hold secrets.
-        annotations={key: value for key, value in (metadata.annotations or {}).items() if key != _LAST_APPLIED},
+        annotations=_without_specs(metadata.annotations or {}),
         owner=next((_shared_owner(owner) for owner in metadata.owner_references or () if owner.controller), None),
         phase=sys.intern(wire.status.phase),
         priority=wire.spec.priority,
@@ -201,6 +202,13 @@ def parse_node(raw: bytes | msgspec.Raw) -> Node:
 def parse_namespace(raw: bytes | msgspec.Raw) -> Namespace:
     metadata = decode(raw, _WireNamespace).metadata
     return Namespace(metadata.name, metadata.labels or {})
+
+
+def _without_specs(annotations: dict[str, str]) -> dict[str, str]:
+    """kubectl and some operators keep a copy of the container specs there, and those can hold secrets."""
+    return {
+        key: text for key, text in annotations.items() if key != _LAST_APPLIED and not _CONTAINER_SPECS.search(text)
+    }
 
 
 def _volume(pod_name: str, fields: dict[str, msgspec.Raw]) -> Volume:

@@ -3,9 +3,16 @@
 from urllib.parse import urlsplit
 
 from taintmanager.objects import Pod
+from taintmanager.policy.matching import Policy
 from taintmanager.settings import HookSpec
 
 TRIES = 3
+
+
+def evicts_on_failure(policy: Policy | None, hook: HookSpec) -> bool:
+    if policy and policy.evicts_on_failure is not None:
+        return policy.evicts_on_failure
+    return hook.failure_policy == "evict"
 
 
 def may_go_unanswered(*, failures: int, was_vetoed: bool, evicts_on_failure: bool) -> bool:

@@ -15,10 +15,11 @@ from taintmanager.groups import Counts, Group, group_of, read_counts
 from taintmanager.lines import Lines
 from taintmanager.metrics import Metrics
 from taintmanager.objects import Pod
+from taintmanager.policy.matching import Policy
 from taintmanager.questions import build_review
 from taintmanager.reviewers import Hook, Reviewers, Unusable
 from taintmanager.settings import HookSpec
-from taintmanager.volumes import read_local_volumes
+from taintmanager.volumes import read_ties
 from taintmanager.world import World
 
 _VOLUMES_SECONDS = 10.0
@@ -47,7 +48,7 @@ class Reviews:
         if self._now() - case.volumes_read_at < _VOLUMES_SECONDS:
             return None
         try:
-            case.local_volumes = await read_local_volumes(self._api, case.pod, self._world.node_index)
+            case.ties = await read_ties(self._api, case.pod)
         except ApiError as error:
             return Setback(Hold(Reason.FACTS_UNREADABLE, f"its volumes cannot be read: {error}"))
         case.volumes_read_at = self._now()
@@ -69,7 +70,7 @@ class Reviews:
             return Setback()
         answer = await self._call(hook, spec, review, verdict)
         if isinstance(answer, hooks.HookError):
-            return await self._after_failure(case, spec, answer)
+            return await self._after_failure(case, verdict.policy, spec, answer)
         case.hook_failures = 0
         if answer.decision == "approve":
             case.veto = None
@@ -92,7 +93,7 @@ class Reviews:
             world.nodes.items[pod.node],
             clocks,
             due_at=verdict.deadline.at if verdict.deadline else self._now(),
-            local_volumes=case.local_volumes or (),
+            local_volumes=world.node_index.local_volumes(case.ties or {}),
             group=group,
             cluster=hooks.Cluster(nodes=len(world.nodes.items), not_ready_nodes=world.not_ready_nodes),
             dry_run=self._options.dry_run,
@@ -113,9 +114,11 @@ class Reviews:
         self._metrics.reviewed(verdict.policy, result, self._now() - started)
         return answer
 
-    async def _after_failure(self, case: Case, spec: HookSpec, error: hooks.HookError) -> Approval | Setback:
+    async def _after_failure(
+        self, case: Case, policy: Policy | None, spec: HookSpec, error: hooks.HookError
+    ) -> Approval | Setback:
         case.hook_failures += 1
-        evicts = spec.failure_policy == "evict" or await self._is_rescuer(case.pod, spec)
+        evicts = rescue.evicts_on_failure(policy, spec) or await self._is_rescuer(case.pod, spec)
         was_vetoed = case.veto is not None
         if rescue.may_go_unanswered(failures=case.hook_failures, was_vetoed=was_vetoed, evicts_on_failure=evicts):
             return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict")

@@ -111,7 +111,8 @@ class Reviewer:
         if not (ca or token or cert or key):
             raise HookError(f"{name} has none of the keys {', '.join(_SECRET_KEYS)}")
         text = None if token is None else token.decode("utf-8-sig", errors="replace")
-        return Credentials(ca=ca, token=text, cert=cert, key=key)
+        # A Secret of the TLS type must have its keys, even empty.
+        return Credentials(ca=ca or None, token=text, cert=cert or None, key=key or None)
 
 
 class Reviewers:

@@ -158,6 +158,7 @@ class Term:
                     await self._policies_changed.wait()
 
     async def _keep_house(self) -> None:
+        index = self._world.node_index
         while True:
             had_room = len(self._brake.fast) < self._brake.limit()
             await asyncio.sleep(_TALLY_SECONDS)
@@ -165,6 +166,9 @@ class Term:
             if not had_room and len(self._brake.fast) < self._brake.limit():
                 paced = self._scheduler.lines.paced.waiting
                 self._scheduler.look_at([case for uid in paced if (case := self._scheduler.cases.get(uid))])
+            if index is not (index := self._world.node_index):  # A zone's disk is local while the zone has one node.
+                cases = self._scheduler.cases.values()
+                self._scheduler.look_at(case for case in cases if case.ties and any(case.ties.values()))
             self._scheduler.lines.drop_idle()
             self._journal.check_nodes()
             self._rivals.check_survivors()

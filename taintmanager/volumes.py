@@ -1,5 +1,6 @@
 """Which of a pod's volumes would stay behind on its node."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -22,6 +23,10 @@ class Term(View, frozen=True):
             and selects(self.match_expressions, node.labels)
             and selects(self.match_fields, {"metadata.name": node.name})
         )
+
+
+Tie = tuple[Term, ...]
+"""The nodes that a volume can be used from. With no term, it cannot leave its own."""
 
 
 class _Required(View, frozen=True):
@@ -56,6 +61,10 @@ class NodeIndex:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = dict(nodes)
         self._by_label: dict[str, dict[str | None, list[Node]]] = {}
+        self._is_local = functools.lru_cache(maxsize=1024)(self.at_most_one_meets)
+
+    def local_volumes(self, ties: Mapping[str, Tie]) -> frozenset[str]:
+        return frozenset(name for name, tie in ties.items() if self._is_local(tie))
 
     def at_most_one_meets(self, terms: Iterable[Term]) -> bool:
         found = set()
@@ -78,25 +87,25 @@ class NodeIndex:
         return [node for value in requirement.values for node in by_value.get(value, ())]
 
 
-async def read_local_volumes(api: Api, pod: Pod, nodes: NodeIndex) -> frozenset[str]:
-    """The names of the local ones. Raises ApiError unless it can tell for each."""
-    return frozenset(
-        [
-            volume.name
-            for volume in pod.volumes
-            if volume.type == "hostPath" or (volume.claim and await _is_local(api, pod.namespace, volume.claim, nodes))
-        ]
-    )
+async def read_ties(api: Api, pod: Pod) -> dict[str, Tie]:
+    """By name, the volumes that cannot go to just any node. Raises ApiError unless it can tell for each."""
+    ties: dict[str, Tie] = {}
+    for volume in pod.volumes:
+        if volume.type == "hostPath":
+            ties[volume.name] = ()
+        elif volume.claim and (tie := await _read_tie(api, pod.namespace, volume.claim)) is not None:
+            ties[volume.name] = tie
+    return ties
 
 
-async def _is_local(api: Api, namespace: str, claim: str, nodes: NodeIndex) -> bool:
+async def _read_tie(api: Api, namespace: str, claim: str) -> Tie | None:
     raw = await api.find(resource_path("persistentvolumeclaims", claim, namespace=namespace))
     if raw is None or not (name := decode(raw, _Claim).spec.volume_name):
-        return False
+        return None
     if (raw := await api.find(resource_path("persistentvolumes", name))) is None:
-        return False
+        return None
     spec = decode(raw, _PersistentVolume).spec
     if spec.local is not None or spec.host_path is not None:
-        return True
+        return ()
     required = spec.node_affinity.required
-    return required is not None and nodes.at_most_one_meets(required.node_selector_terms or ())
+    return None if required is None else required.node_selector_terms or ()

@@ -51,7 +51,8 @@ def compare(only: tuple[str, ...], lists: bool, lanes: int, markdown: bool, page
     everything = [line for _, lines in results for line in lines]
     click.echo(f"In all, on {report.summary(everything)}")
     if failed := [line.name for line in everything if not line.verdict.passes]:
-        sys.exit(f"To play the failed rows again: --only {','.join(failed)}")
+        click.echo(f"To play the failed rows again: --only {','.join(failed)}", err=True)
+        sys.exit(1)
     if page:
         for chapter, lines in results:
             page.write_text(report.with_section(page.read_text(), chapter, report.markdown(chapter, lines)))

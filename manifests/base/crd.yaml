@@ -150,6 +150,10 @@ spec:
                     maxItems: 64
                     minItems: 1
                     type: array
+                    x-kubernetes-validations:
+                    - message: 'must be written in full: node.kubernetes.io/ and then not-ready, unreachable or out-of-service'
+                      rule: self.all(key, !key.matches('(?i)^((nodes?[.])?(kubernetes|k8s)[.]io/)?(not.?ready|unreachable|out.?of.?service)$')
+                        || key.matches('^node[.]kubernetes[.]io/(not-ready|unreachable|out-of-service)$'))
                     description: Keys of NoExecute taints. Either of not-ready and unreachable stands for both.
                   localStorage:
                     type: boolean
@@ -231,8 +235,8 @@ spec:
                     description: A Secret in taint-manager's namespace with any of ca.crt, token, tls.crt and tls.key.
                 type: object
                 x-kubernetes-validations:
-                - message: needs a url; to use the hook given by flags, leave out its other fields too
-                  rule: has(self.url) || !(has(self.format) || has(self.timeout) || has(self.failurePolicy) || has(self.secretName))
+                - message: needs a url; for the hook given by flags, only failurePolicy can be changed
+                  rule: has(self.url) || !(has(self.format) || has(self.timeout) || has(self.secretName))
                 description: Whom Review asks. The default is the hook given by taint-manager's flags.
             type: object
             default: {}

@@ -9,7 +9,7 @@ spec:
     localStorage: true
   action: Hold
 ---
-# Lets the same pods fail over once someone has declared their node out of service.
+# Once someone has declared their node out of service, the same pods are decided as if there were no policy.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:
@@ -19,4 +19,3 @@ spec:
   match:
     localStorage: true
     taintKeys: [node.kubernetes.io/out-of-service]
-  action: Evict

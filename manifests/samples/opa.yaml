@@ -17,7 +17,7 @@ spec:
     format: OPA
     secretName: opa
 ---
-# Lets the same pods fail over once someone has declared their node out of service.
+# Once someone has declared their node out of service, the same pods are decided as if there were no policy.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:
@@ -29,4 +29,3 @@ spec:
       matchLabels:
         example.com/tier: regulated
     taintKeys: [node.kubernetes.io/out-of-service]
-  action: Evict

@@ -1,4 +1,5 @@
-# Stops evictions everywhere, until you delete these two policies.
+# Stops evictions everywhere, until you delete it. That includes nodes that are out of service: a policy that let
+# those through would have to outrank your own, and pausing would then evict pods that they hold.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:
@@ -6,14 +7,3 @@ metadata:
 spec:
   priority: 1000000
   action: Hold
----
-# Lets the same pods fail over once someone has declared their node out of service.
-apiVersion: taintmanager.dev/v1alpha1
-kind: EvictionPolicy
-metadata:
-  name: pause-out-of-service
-spec:
-  priority: 1000001
-  match:
-    taintKeys: [node.kubernetes.io/out-of-service]
-  action: Evict

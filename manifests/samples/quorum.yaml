@@ -15,7 +15,7 @@ spec:
     url: http://quorum.databases.svc:8080/review
     timeout: 5s
 ---
-# Lets the same pods fail over once someone has declared their node out of service.
+# Once someone has declared their node out of service, the same pods are decided as if there were no policy.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:
@@ -27,4 +27,3 @@ spec:
       matchLabels:
         app: db
     taintKeys: [node.kubernetes.io/out-of-service]
-  action: Evict

@@ -11,7 +11,7 @@ spec:
         example.com/respect-budget: "true"
   respectDisruptionBudgets: true
 ---
-# Lets the same pods fail over once someone has declared their node out of service.
+# Once someone has declared their node out of service, the same pods are decided as if there were no policy.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:
@@ -23,4 +23,3 @@ spec:
       matchLabels:
         example.com/respect-budget: "true"
     taintKeys: [node.kubernetes.io/out-of-service]
-  action: Evict

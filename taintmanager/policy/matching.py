@@ -31,6 +31,8 @@ class Policy:
     respects_budgets: bool = False
     hook: HookSpec | None = None
     """None stands for the hook given by flags."""
+    evicts_on_failure: bool | None = None
+    """Replaces the hook's own failure policy."""
     problem: str = ""
     """Why it cannot be used. Such a policy holds the pods that it matches."""
 

@@ -31,7 +31,11 @@ _URL = r"^https?://[^\s/?#]+([/?#]\S*)?$"
 _URL_ADVICE = "must be a URL such as https://host:8443/review"
 _SECRET_ADVICE = "must be the name of a Secret in taint-manager's namespace"
 _VALUES_ADVICE = "In and NotIn need values, and Exists and DoesNotExist take none"
-_HOOK_ADVICE = "needs a url; to use the hook given by flags, leave out its other fields too"
+_HOOK_ADVICE = "needs a url; for the hook given by flags, only failurePolicy can be changed"
+# A Hold with a misspelt key would match nothing, and nobody would know until its pods were gone.
+_WELL_KNOWN = "^node[.]kubernetes[.]io/(not-ready|unreachable|out-of-service)$"
+_NEAR_MISS = "(?i)^((nodes?[.])?(kubernetes|k8s)[.]io/)?(not.?ready|unreachable|out.?of.?service)$"
+_NEAR_MISS_ADVICE = "must be written in full: node.kubernetes.io/ and then not-ready, unreachable or out-of-service"
 _TIMEOUT_ADVICE = "must be longer than zero"
 
 
@@ -52,6 +56,12 @@ def _matching(pattern: str, advice: str) -> AfterValidator:
 def _duration(text: str) -> str:
     durations.parse_duration(text)
     return text
+
+
+def _no_near_miss(keys: list[str]) -> list[str]:
+    if any(re.match(_NEAR_MISS, key) and not re.match(_WELL_KNOWN, key) for key in keys):
+        raise ValueError(_NEAR_MISS_ADVICE)
+    return keys
 
 
 def _positive(text: str) -> str:
@@ -101,7 +111,17 @@ Labels = Annotated[
 ]
 Priority = Annotated[int, Field(ge=-_PRIORITY_LIMIT, le=_PRIORITY_LIMIT - 1, json_schema_extra={"format": "int32"})]
 # An empty list would read as "no taint" and act as "every taint".
-TaintKeys = Annotated[list[Key], Field(min_length=1, max_length=64)]
+TaintKeys = Annotated[
+    list[Key],
+    Field(
+        min_length=1,
+        max_length=64,
+        json_schema_extra=_rules(
+            (f"self.all(key, !key.matches('{_NEAR_MISS}') || key.matches('{_WELL_KNOWN}'))", _NEAR_MISS_ADVICE)
+        ),
+    ),
+    AfterValidator(_no_near_miss),
+]
 
 
 class Model(BaseModel):
@@ -145,11 +165,7 @@ class Match(Model):
 class Hook(Model):
     model_config = ConfigDict(
         json_schema_extra=_rules(
-            (
-                "has(self.url) || "
-                "!(has(self.format) || has(self.timeout) || has(self.failurePolicy) || has(self.secretName))",
-                _HOOK_ADVICE,
-            )
+            ("has(self.url) || !(has(self.format) || has(self.timeout) || has(self.secretName))", _HOOK_ADVICE)
         )
     )
 
@@ -166,7 +182,7 @@ class Hook(Model):
 
     @model_validator(mode="after")
     def _has_a_url(self) -> Self:
-        if self.url is None and self.model_dump(exclude_none=True):
+        if self.url is None and self.model_dump(exclude_none=True, exclude={"failure_policy"}):
             raise ValueError(_HOOK_ADVICE)
         return self
 
@@ -257,6 +273,7 @@ def parse_policy(raw: bytes) -> Policy:
         group_by_label=spec.group_by_label or "",
         respects_budgets=bool(spec.respect_disruption_budgets),
         hook=_hook(spec.hook),
+        evicts_on_failure=spec.hook.failure_policy == "Evict" if spec.hook and spec.hook.failure_policy else None,
         problem=problem,
     )
 
@@ -315,6 +332,5 @@ def _hook(hook: Hook | None) -> HookSpec | None:
         url=hook.url,
         format="opa" if hook.format == "OPA" else "review",
         timeout=durations.parse_duration(hook.timeout or "10s"),
-        failure_policy="evict" if hook.failure_policy == "Evict" else "hold",
         secret_name=hook.secret_name or "",
     )

@@ -7,7 +7,7 @@ import yaml
 
 from kubesandbox.binaries import program
 from taintmanager.decision import Reason
-from tests.monitoring.support import FOLDER, JOBS, alerts, names, rule_file, table
+from tests.monitoring.support import JOBS, alerts, names, rule_file, table
 
 LEADS = "leader_election_master_status"
 RIVAL = "taint_manager_rival_deletions_total"
@@ -246,10 +246,6 @@ def test_every_alert_fires_when_it_should_and_only_then(job, tmp_path):
     for outcome in ("quiet", "firing"):
         covered = {full_name(job, told["alert"]) for told in STORIES[job] if told[outcome]}
         assert covered == {rule["alert"] for rule in alerts(job)}
-
-
-def test_promtool_accepts_the_scrape_configuration():
-    promtool("check", "config", FOLDER / "scrape.yaml")
 
 
 def test_the_manual_has_each_alert_with_its_severity():

@@ -92,7 +92,8 @@ def test_every_field_reaches_the_decisions():
         max_hold=5400,
         group_by_label="cluster-name",
         respects_budgets=True,
-        hook=HookSpec(url=URL, format="opa", timeout=1.5, failure_policy="evict", secret_name="db-hook"),
+        hook=HookSpec(url=URL, format="opa", timeout=1.5, secret_name="db-hook"),
+        evicts_on_failure=True,
     )
 
 
@@ -162,8 +163,8 @@ def test_the_api_server_takes_the_samples_and_refuses_each_mistake_and_typo(clus
         cluster.kubectl("apply", "-f", "-", stdin=json.dumps(policy("typo", match={"podSelector": {"app": "db"}})))
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (MANIFESTS / "samples").iterdir()))
-def test_no_sample_stands_in_the_way_of_an_out_of_service_node(name):
+@pytest.mark.parametrize("name", sorted({path.stem for path in (MANIFESTS / "samples").iterdir()} - {"pause"}))
+def test_no_sample_but_the_pause_stands_in_the_way_of_an_out_of_service_node(name):
     policies = ranked(parse_policy(json.dumps(each).encode()) for each in sample(name))
     main = policies[-1]
     facts = {

@@ -46,7 +46,7 @@ def test_a_zonal_disk_stops_being_local_when_a_second_node_joins_its_zone(sim):
     assert set(sim.evicted_at) == {"zonal"}
 
 
-@pytest.mark.parametrize("name", ["pause", "hold-local-storage", "respect-budgets"])
+@pytest.mark.parametrize("name", ["hold-local-storage", "respect-budgets"])
 def test_a_sample_lets_an_out_of_service_node_through_but_not_past_the_flags_hook(sim, name):
     for pod in ("db", "cache"):
         volumes = [{"name": "data", "hostPath": {"path": "/data"}}]

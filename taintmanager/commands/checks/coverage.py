@@ -14,7 +14,7 @@ from taintmanager.commands.scene import Scene, node_informer
 from taintmanager.objects import Pod, parse_pod
 from taintmanager.policy.matching import Policy, Unknown, choose
 from taintmanager.tolerations import FOR_EVER, allowance
-from taintmanager.volumes import read_local_volumes
+from taintmanager.volumes import read_ties
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
@@ -68,5 +68,5 @@ async def _match(scene: Scene, policies: list[Policy], pod: Pod) -> Policy | Non
         )
 
     if (policy := chosen(None)) is Unknown.VOLUMES:
-        policy = chosen(bool(await read_local_volumes(scene.api, pod, scene.world.node_index)))
+        policy = chosen(bool(scene.world.node_index.local_volumes(await read_ties(scene.api, pod))))
     return policy if isinstance(policy, Policy) else None
