@@ -3,6 +3,7 @@
 Times are Unix times on the API server's calendar. Anything that cannot be read is ignored, which means a fresh clock.
 """
 
+import functools
 import zlib
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -69,10 +70,17 @@ def shard_name(node: str) -> str:
     return NAMES[zlib.crc32(node.encode()) % len(NAMES)]
 
 
-def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
-    def wall(moment: float) -> float:
-        return round(clock.to_wall(moment) + clock.doubt_seconds + 0.0005, 3)
+def to_stored(moment: float, clock: Clock) -> float:
+    """Both ways, a time errs on the late side."""
+    return round(clock.to_wall(moment) + clock.doubt_seconds + 0.0005, 3)
 
+
+def from_stored(wall: float, clock: Clock) -> float:
+    return clock.from_wall(wall) + clock.doubt_seconds
+
+
+def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
+    wall = functools.partial(to_stored, clock=clock)
     fast_at = None if fast_at is None else wall(fast_at)
     if clocks is None:
         return NodeRecord(fast_at=fast_at)
@@ -104,9 +112,7 @@ async def read_stored(api: Api, namespace: str) -> Stored:
 
 
 def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
-    def moment(wall: float) -> float:
-        return clock.from_wall(wall) + clock.doubt_seconds
-
+    moment = functools.partial(from_stored, clock=clock)
     shards = {name: shard for name in NAMES if name in texts and (shard := _parse(name, texts[name]))}
     clocks, fast = {}, {}
     for name, shard in shards.items():

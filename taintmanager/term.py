@@ -7,6 +7,7 @@ from collections import Counter
 import msgspec
 
 from kubeloop.runtime import Runtime
+from taintmanager import shards
 from taintmanager.brake import Brake, fast_node_limit
 from taintmanager.decision import Step
 from taintmanager.journal import Journal
@@ -110,7 +111,7 @@ class Term:
             pod_selector=settings.pod_selector,
             fast_eviction_fraction=settings.fast_eviction_fraction,
             pod_eviction_rate=settings.pod_eviction_rate,
-            settling_covers=round(self._clock.to_wall(min(world.settling)), 2),
+            settling_covers=shards.to_stored(min(world.settling), self._clock),
             settling_until=round(self._clock.to_wall(world.settling.until), 2),
             fast_nodes=tuple(sorted(self._brake.fast)),
             fast_node_limit=self._brake.limit(),

@@ -31,6 +31,8 @@ from taintmanager.world import World
 
 FROM_CACHE = {"resourceVersion": "0"}
 """The server's cache has an index by node. Without a version, each list would scan every pod in etcd."""
+_DRIFT_SECONDS = 0.1
+"""A node's clock and the start of a settle period can be one instant, converted twice by a clock that is calibrated."""
 _PASSING_HOLDS = (Reason.SETTLING, Reason.NODE_READY)
 
 
@@ -63,7 +65,8 @@ class Scene:
         limit = fast_node_limit(len(nodes), world.settings.fast_eviction_fraction)
         self.brake = Brake(api.clock, limit=lambda: limit, rate=world.settings.pod_eviction_rate)
         if state := manager.live_state:
-            world.settling = Settling(*map(api.clock.from_wall, (state.settling_covers, state.settling_until)))
+            covers = shards.from_stored(state.settling_covers, api.clock) + _DRIFT_SECONDS
+            world.settling = Settling(covers, api.clock.from_wall(state.settling_until))
             for node in state.fast_nodes:
                 self.brake.note_eviction(node, self.now)
 

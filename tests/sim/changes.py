@@ -31,7 +31,7 @@ def untaint(scene):
 
 def blink(scene):
     """Remove a taint and soon add the very same one."""
-    node = scene.dice.choice(NODES)
+    node = scene.dice.choice([node for node in NODES if _foreign_taints(scene, node)] or NODES)
     for each in _foreign_taints(scene, node):
         scene.sim.untaint(node, each["key"])
         again = functools.partial(scene.sim.taint, node, each["key"], each.get("value", ""))

@@ -4,6 +4,7 @@ import functools
 
 from kubesandbox.chaos.oracle import OUTAGE_SECONDS
 from kubesandbox.chaos.record import EVICTOR, TAINTER
+from tests.sim import changes
 
 
 def restart(scene, *replicas, seconds=None):
@@ -20,6 +21,11 @@ def restart(scene, *replicas, seconds=None):
 
 def tainter_down(scene):
     restart(scene, *scene.replicas[TAINTER], seconds=scene.dice.uniform(3, 9))
+
+
+def blink_unseen(scene):
+    restart(scene, *scene.replicas[EVICTOR], seconds=scene.dice.uniform(1.5, 3))
+    scene.for_a_while(functools.partial(changes.blink, scene), "about to blink", 0.4)
 
 
 def freeze(scene):

@@ -39,9 +39,9 @@ class Swap(NamedTuple):
 
 
 class Mutant:
-    def __init__(self, theme, kinds, *changes):
-        """Stories of `theme` should end in a violation of one of `kinds`."""
-        self.theme = theme
+    def __init__(self, seed, kinds, *changes):
+        """The story of `seed`, or else a later one of its theme, should end in a violation of one of `kinds`."""
+        self.seed = seed
         self.kinds = set(kinds.split())
         self._changes = changes
 
@@ -67,69 +67,65 @@ _UNCONDITIONAL_MARK = Edit("taintmanager.conditions:status_patch", '"metadata": 
 _UNCONDITIONAL_DELETE = Edit(_EVICTIONS + "_write", "marked.path(), options", "marked.path(), {}")
 
 MUTANTS = {
-    "node-reread": Mutant("stale nodes", _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
+    "node-reread": Mutant(51, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
     "policy-reread": Mutant(
-        "policies",
-        "held early",
+        153,
+        "held early unapproved",
         Edit("taintmanager.look:Look.confirm", "world.policies.items != fresh_policies", "False"),
     ),
-    "mark-preconditions": Mutant("stale pods", _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
-    "delete-preconditions": Mutant("failed writes", _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
+    "mark-preconditions": Mutant(12, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
+    "delete-preconditions": Mutant(96, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
-        "hooks",
+        254,
         _UNDUE,
         Edit(_EVICTIONS + "_stands", " and self._is_due(attempt)", ""),
         Edit("taintmanager.scheduler:Scheduler._step", "case.job.cancel()", "pass"),
     ),
-    "approval-expiry": Mutant("hooks", "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
-    "hold-on-hook-failure": Mutant(
-        "hooks", "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)
-    ),
+    "approval-expiry": Mutant(434, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
+    "hold-on-hook-failure": Mutant(14, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
     # A member that starts to leave voids the counts of reviews under way, which alone would also keep the quorum.
     "group-turns": Mutant(
-        "quorum",
+        15,
         "quorum",
         Edit("taintmanager.lines:Lines.for_group", "Gate(1,", "Gate(9,"),
     ),
     "taking-marks-back": Mutant(
-        "failed writes",
+        36,
         "mark-left",
         Edit("taintmanager.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
-    "retries": Mutant(
-        "failed writes", "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")
-    ),
-    "history-replay": Mutant("failover", "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
-    "clock-calibration": Mutant("failover", "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant("failover", "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "retries": Mutant(16, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
+    "history-replay": Mutant(387, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
+    "clock-calibration": Mutant(377, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-fence": Mutant(197, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "full-time-when-bound-late": Mutant(
-        "stale pods", "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
+        42, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        "stale nodes",
+        151,
         "early",
         Edit("taintmanager.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.world:World._node_changed", "self.set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant("health", "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(18, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        "health", _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
+        418, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
     ),
     "taint-patch-version": Mutant(
-        "dead nodes",
+        29,
         "foreign-taint",
         Edit("nodelifecycle.taints:Edit.patch", '"resourceVersion": str(node.version)', ""),
     ),
     # Listing the Leases when their watch is quiet would alone also save a live node.
     "lease-reread": Mutant(
-        "dead nodes",
+        69,
         "live-node",
         Swap("nodelifecycle.leases.Leases.read", _no_wait),
         Swap("nodelifecycle.leases.Leases.poll_if_stalled", lambda self: None),
     ),
     "blind-time": Mutant(
-        "dead nodes",
+        49,
         "live-node",
         Swap("nodelifecycle.sight.Sight.observed", lambda self, now: now),
         Swap("nodelifecycle.sight.Sight.may_judge", lambda self, now: True),

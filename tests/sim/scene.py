@@ -35,7 +35,8 @@ class Scene:
         # Heartbeats and probes cost the most, so they are slow where no story depends on them.
         grace = 8 if TAINTER in theme.paired else 40
         sim.kubelets.heartbeat_seconds = grace / 3.2
-        self.tainter_settings = TainterSettings(grace / 4, grace, node_eviction_rate=2)
+        period = 1 if "flip_readiness" in theme.weights else grace / 4
+        self.tainter_settings = TainterSettings(period, grace, node_eviction_rate=2)
         self.witness = Witness(sim, grace, SETTLE_SECONDS, evicts_on_hook_failure=failure_policy == "evict")
         self.record = self.witness.record
         self.replicas = {EVICTOR: [], TAINTER: []}

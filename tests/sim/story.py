@@ -30,6 +30,7 @@ MOVES = {
     changes.step_kubelet_clock: 0.3,
     faults.restart: 3,
     faults.tainter_down: 0.5,
+    faults.blink_unseen: 0.3,
     faults.freeze: 1.5,
     faults.stall_link: 1.5,
     faults.stall_watches: 3,

@@ -38,7 +38,10 @@ THEMES = (
     Theme("hooks", {"taint": 3, "untaint": 2, "trouble_the_hook": 3, "slow_requests": 2}, targets=TARGETS[2:4]),
     Theme("quorum", {"taint_all": 3, "slow_requests": 2, "restart": 1, "replace_pod": 1}, targets=TARGETS[2:5]),
     Theme("failed writes", {"taint": 3, "untaint": 2, "fail_requests": 3, "restart": 1}, targets=TARGETS[2:4]),
-    Theme("failover", {"taint": 3, "blink": 3, "restart": 3, "freeze": 1.5, "replace_pod": 1, "compact": 0.5}),
+    Theme(
+        "failover",
+        {"taint": 3, "blink": 1, "blink_unseen": 2, "restart": 2, "freeze": 1.5, "replace_pod": 1, "compact": 0.5},
+    ),
     Theme("health", {"flip_readiness": 5, "restart": 2, "tainter_down": 2, "outage": 0.5}),
     Theme(
         "dead nodes",
