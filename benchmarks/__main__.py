@@ -56,15 +56,14 @@ def main(
         with staged(["abc"[node % 3] for node in range(nodes)], plan.seats) as stage:
             try:
                 for number in range(rounds):
-                    current = Round()
+                    measured.append(current := Round())
                     # The order rotates, so that nobody always has the freshest API server.
                     for title, part in parts[number % len(parts) :] + parts[: number % len(parts)]:
                         steps.begin(f"round {number + 1}: {title}")
                         part(stage, current)
-                    measured.append(current)
             finally:
                 steps.stop()
-                if measured:  # A failure or Ctrl-C does not lose the finished rounds.
+                if measured and measured[0].figures:  # A failure or Ctrl-C does not lose what was measured.
                     _report(plan, stage.pod_bytes, rows, measured, output / "bench")
 
 
@@ -106,10 +105,7 @@ def _report(plan: Plan, pod_bytes: int, rows: Collection[str], rounds: Sequence[
         table((*header, "Ratio (range)", "Target", "Met"), [(*_figures(each), *_verdict(each)) for each in targets]),
     ]
     if "batch" in rows:
-        paragraphs.append(
-            f"3% of the nodes is {len(plan.batch):,} pods on {len(plan.batch_nodes)} nodes. "
-            f"The built-in's rate is that of its first {plan.window_seconds} s."
-        )
+        paragraphs.append(f"3% of the nodes is {len(plan.batch):,} pods on {len(plan.batch_nodes)} nodes.")
     if costs:
         paragraphs.append(table(header, map(_figures, costs)))
     if alone := [each for each in targets if ALONE in each.medians]:

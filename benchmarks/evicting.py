@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from benchmarks import meters, traffic
 from benchmarks.contenders import EVICTOR, running, wait_loaded
 from benchmarks.plan import FIRST_NODE, FULL_NODE, TIMED_NODES, Plan
-from benchmarks.results import BARE, BUILTIN, OURS, Round, percentile
+from benchmarks.results import BARE, OURS, Round, percentile
 from benchmarks.specimens import EVICT
 from benchmarks.stage import Seat, Stage
 from kubesandbox.hookserver import approve
@@ -15,7 +15,7 @@ from kubesandbox.processes import Service
 from kubesandbox.waiting import wait_for
 
 _HOOK_SECONDS = 0.05
-_TIMEOUT_SECONDS = 180
+_TIMEOUT_SECONDS = 600
 _EVENT_PAUSE_SECONDS = 2
 
 
@@ -38,7 +38,6 @@ class Evicting:
                 deleted = self._wait_deleted(process.name, self._plan.first)
             self._round.record("start", contender, max(deleted.values()) - started)
             self._stage.taint([FIRST_NODE], None)
-            # The batch is last, since the throttled built-in is stopped in the middle of it.
             for row, measure in (("node", self._node), ("lateness", self._lateness), ("batch", self._batch)):
                 if row in self._rows or (row == "batch" and "evictor-memory" in self._rows):
                     self._settle(process)
@@ -53,7 +52,7 @@ class Evicting:
             wait_loaded(process)
             self._settle(process)
             with self._profiled("hook", process):
-                rate, cpu_seconds = self._evict_batch(process, _TIMEOUT_SECONDS, must_finish=True)
+                rate, cpu_seconds = self._evict_batch(process)
             if {review["pod"]["name"] for review in hook.reviews()} != {seat.name for seat in self._plan.batch}:
                 raise RuntimeError("the pods that the hook was asked about are not those that were evicted")
             self._round.record("hook", OURS, rate)
@@ -112,26 +111,17 @@ class Evicting:
         self._stage.taint(TIMED_NODES, None)
 
     def _batch(self, contender: str, process: Service) -> None:
-        is_sample = contender == BUILTIN
-        seconds = self._plan.window_seconds if is_sample else _TIMEOUT_SECONDS
-        rate, cpu_seconds = self._evict_batch(process, seconds, must_finish=not is_sample)
+        rate, cpu_seconds = self._evict_batch(process)
         self._round.record("batch", contender, rate)
         self._round.record("eviction-cpu", contender, cpu_seconds * 1e3)
 
-    def _evict_batch(self, process: Service, seconds: float, *, must_finish: bool) -> tuple[float, float]:
+    def _evict_batch(self, process: Service) -> tuple[float, float]:
         """Pods a second, and CPU seconds for each."""
         before = meters.cpu_seconds(process)
         started = self._taint(self._plan.batch)
-        try:
-            deleted = self._wait_deleted(process.name, self._plan.batch, seconds)
-        except TimeoutError:
-            deleted = self._stage.deletions(process.name)
-            if must_finish or not deleted:
-                raise
-            ended = max(deleted.values())
-        else:
-            # Putting events off until the end would beat a bare client that writes them as it goes.
-            ended = max(*deleted.values(), self._wait_events(process.name, len(deleted)))
+        deleted = self._wait_deleted(process.name, self._plan.batch)
+        # Putting events off until the end would beat a bare client that writes them as it goes.
+        ended = max(*deleted.values(), self._wait_events(process.name, len(deleted)))
         return len(deleted) / (ended - started), (meters.cpu_seconds(process) - before) / len(deleted)
 
     def _taint(self, seats: Sequence[Seat]) -> float:
@@ -141,7 +131,7 @@ class Evicting:
         self._stage.taint(sorted({seat.node for seat in seats}), EVICT)
         return started
 
-    def _wait_deleted(self, user: str, seats: Sequence[Seat], seconds: float = _TIMEOUT_SECONDS) -> dict[str, float]:
+    def _wait_deleted(self, user: str, seats: Sequence[Seat]) -> dict[str, float]:
         names = {seat.name for seat in seats}
 
         def finished() -> dict[str, float] | None:
@@ -150,7 +140,7 @@ class Evicting:
                 raise RuntimeError(f"{user} deleted pods that were not due: {sorted(strays)[:5]}")
             return deleted if deleted.keys() == names else None
 
-        return wait_for(finished, f"{user} to delete {len(names)} pods", timeout=seconds, interval=0.25)
+        return wait_for(finished, f"{user} to delete {len(names)} pods", timeout=_TIMEOUT_SECONDS, interval=0.25)
 
     def _profiled(self, row: str, process: Service) -> contextlib.AbstractContextManager[None]:
         return self._profiler.recording(row, process) if process.name == EVICTOR else contextlib.nullcontext()

@@ -57,7 +57,8 @@ def pod(name: str, node: str, *, app: str, owner_uid: str, deadline: int | None,
 
 
 def node(name: str, zone: str) -> Json:
-    manifest = objects.node(name, zone=zone, labels={"node.kubernetes.io/instance-type": "standard-8"})
+    beta = {"beta.kubernetes.io/os": "linux", "beta.kubernetes.io/arch": "amd64"}  # A kubelet sets these too.
+    manifest = objects.node(name, zone=zone, labels={"node.kubernetes.io/instance-type": "standard-8", **beta})
     repositories = [f"example.invalid/shop/service-{number}" for number in range(20)]
     manifest["status"] |= {
         "addresses": [{"type": "InternalIP", "address": "192.0.2.10"}, {"type": "Hostname", "address": name}],
