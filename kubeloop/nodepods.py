@@ -59,7 +59,7 @@ class NodePods(Generic[T]):
         self._lists: WorkQueue[str] = WorkQueue(api.clock)
         self._following = asyncio.Event()
         self._era = 0
-        self.watch = Watch(api, _PODS, relist=self._restart, apply=self._apply)
+        self.watch = Watch(api, _PODS, relist=self._restart, apply=self._apply, is_busy=True)
         self.on_listed: Callable[[str], None] = lambda node: None
         self.on_event: Callable[[Change], None] = lambda change: None
         """Sees every event first, whatever its node."""

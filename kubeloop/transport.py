@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import functools
+import socket
 import ssl
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -22,6 +23,8 @@ from kubeloop.wire import Request, Response
 log = Log(__name__)
 
 _RELOAD_SECONDS = 60
+_GATHERED_BYTES = 64 * 1024
+"""So much is read without waiting, so gathering never limits how fast a stream can go."""
 _before_send: ContextVar[Callable[[], None] | None] = ContextVar("before_send", default=None)
 
 
@@ -93,7 +96,8 @@ class HttpTransport:
             async with await self._open(request) as response:
                 if response.status != 200:
                     raise ApiError.from_body(response.status, await response.read())
-                yield response.content.iter_any()
+                async with contextlib.aclosing(_chunks(response, request.gather_seconds)) as chunks:
+                    yield chunks
 
     async def _open(self, request: Request) -> aiohttp.ClientResponse:
         credentials = self.credentials
@@ -115,6 +119,30 @@ class HttpTransport:
         if response.status == 401:
             self._rejected.set()
         return response
+
+
+async def _chunks(response: aiohttp.ClientResponse, gather_seconds: float) -> AsyncGenerator[bytes, None]:
+    transport = response.connection.transport if response.connection else None
+    connection = transport.get_extra_info("socket") if transport and gather_seconds else None
+
+    def wake_at(size: int) -> None:
+        # A TLS transport that is paused goes on reading, so the kernel is asked not to wake us.
+        if connection:
+            with contextlib.suppress(OSError):  # It has been closed.
+                connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
+
+    timer: asyncio.TimerHandle | None = None
+    loop = asyncio.get_running_loop()
+    try:
+        async for chunk in response.content.iter_any():
+            if connection and (timer is None or timer.when() <= loop.time()) and not response.content.is_eof():
+                wake_at(_GATHERED_BYTES)
+                timer = loop.call_later(gather_seconds, wake_at, 1)
+            yield chunk
+    finally:
+        if timer and timer.when() > loop.time():
+            timer.cancel()
+            wake_at(1)
 
 
 def _ssl_context(credentials: Credentials) -> ssl.SSLContext:

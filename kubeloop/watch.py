@@ -23,6 +23,7 @@ log = Log(__name__)
 
 _WATCH_SECONDS = (10, 15)
 _OVERDUE_SECONDS = 5
+_GATHER_SECONDS = 0.1
 _ABSENT_SECONDS = 5
 _SHORTEST_SECONDS = 0.5
 _COMPLAINT_SECONDS = 30
@@ -87,8 +88,13 @@ class Watch:
         relist: Callable[[], Awaitable[int | None]],
         apply: Callable[[Change], None],
         params: Mapping[str, str] | None = None,
+        is_busy: bool = False,
     ) -> None:
-        """`relist` loads the owner's cache and returns its version, or None if the resource is not installed."""
+        """`relist` loads the owner's cache and returns its version, or None if the resource is not installed.
+
+        On a busy watch, an event that closely follows another may arrive up to a tenth of a second late.
+        """
+        self._gather_seconds = _GATHER_SECONDS if is_busy else 0.0
         self._api = api
         self._path = path
         self._relist = relist
@@ -156,7 +162,8 @@ class Watch:
             "timeoutSeconds": str(seconds),
         }
         opened = now()
-        async with self._api.transport.stream(Request("GET", self._path, params)) as chunks:
+        request = Request("GET", self._path, params, gather_seconds=self._gather_seconds)
+        async with self._api.transport.stream(request) as chunks:
             self.on_connected()
             async for changes in read_changes(chunks):
                 for change in changes:

@@ -42,7 +42,7 @@ class Leases:
         self._sight = sight
         self._metrics = metrics
         self._parse = Parser(lambda raw: decode(raw, _Lease), _PATH)
-        self.watch = Watch(api, _PATH, relist=self._relist, apply=self._apply)
+        self.watch = Watch(api, _PATH, relist=self._relist, apply=self._apply, is_busy=True)
         self.loaded = asyncio.Event()
         self._event_at = self._now()
         self._polling = False

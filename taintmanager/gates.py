@@ -1,6 +1,6 @@
 """Waiting in line without a task for each pod that waits, so a lost zone costs little memory."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 
 from taintmanager.decision import Hold
@@ -19,6 +19,10 @@ class Gate:
         """What to write on a pod that waits here for long."""
         self.taken = 0
         self.waiting: OrderedDict[str, None] = OrderedDict()
+        self.queues: deque[Gate] = deque([self])
+        """Itself and the pairs that it is part of. They take turns at being first to hear of a free place."""
+        self.fillings = 0
+        """How often it has been full."""
 
     @property
     def has_room(self) -> bool:
@@ -32,10 +36,31 @@ class Gate:
 
     def take(self) -> None:
         self.taken += 1
+        self.fillings += not self.has_room
 
     def give_back(self) -> None:
         self.taken -= 1
-        self._on_room(self)
+        self.queues.rotate()
+        for queue in self.queues:
+            if queue.waiting:
+                self._on_room(queue)
+
+
+class Pair(Gate):
+    """For those who need room at a hook and in a line at once.
+
+    Waiting at whichever is full would have all of them change over each time that the other fills.
+    """
+
+    def __init__(self, hook: Gate, line: Gate) -> None:
+        super().__init__(0, lambda _: None, hook.excuse)
+        self.hook, self.line = hook, line
+        hook.queues.append(self)
+        line.queues.append(self)
+
+    @property
+    def has_room(self) -> bool:
+        return self.hook.has_room and self.line.has_room
 
 
 class Places:

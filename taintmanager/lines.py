@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from taintmanager import reviewers
 from taintmanager.decision import Hold, Reason
-from taintmanager.gates import Gate
+from taintmanager.gates import Gate, Pair
 from taintmanager.groups import Group
 from taintmanager.objects import Pod
 from taintmanager.settings import HookSpec
@@ -42,6 +42,14 @@ class Lines:
             self._hooks[spec] = Gate(reviewers.concurrency(spec), self._on_room, excuse)
         return self._hooks[spec]
 
+    def for_review(self, spec: HookSpec, line: Gate) -> Pair:
+        hook = self.for_hook(spec)
+        known = (each for each in hook.queues if isinstance(each, Pair) and each.line is line)
+        return next(known, None) or Pair(hook, line)
+
+    def paced_uids(self) -> list[str]:
+        return [uid for queue in self.paced.queues for uid in queue.waiting]
+
     def for_group(self, group: Group) -> Gate:
         if group not in self._turns:
             excuse = Hold(Reason.WAITING, f"another member of {group.name} is being reviewed")
@@ -67,6 +75,11 @@ class Lines:
         return not self._turns[group].is_disturbed
 
     def drop_idle(self) -> None:
-        self._hooks = {spec: gate for spec, gate in self._hooks.items() if gate.taken or gate.waiting}
+        for spec, hook in list(self._hooks.items()):
+            if not hook.taken and not any(queue.waiting for queue in hook.queues):
+                del self._hooks[spec]
+                for pair in hook.queues:
+                    if isinstance(pair, Pair):
+                        pair.line.queues.remove(pair)
         self._turns = {group: turn for group, turn in self._turns.items() if turn.gate.taken or turn.gate.waiting}
         self._counted.intersection_update(self._turns)

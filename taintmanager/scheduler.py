@@ -18,7 +18,7 @@ from taintmanager.cases import LONGEST_RETRY_SECONDS, Case
 from taintmanager.deadlines import deadlines
 from taintmanager.decision import Step
 from taintmanager.eviction import Attempt, Evictions
-from taintmanager.gates import Gate, Places
+from taintmanager.gates import Gate, Pair, Places
 from taintmanager.groups import group_of
 from taintmanager.journal import Journal
 from taintmanager.lines import Lines
@@ -141,11 +141,8 @@ class Scheduler:
         elif case.gate is self.lines.fast:
             return math.inf  # It is about to be marked, which settles its conditions too.
         elif case.gate and case.gate.excuse and case.hold(now) is None:
-            wake_at = case.waiting_since + _EXCUSE_SECONDS
-            if now >= wake_at:
-                case.outcome, wake_at = case.gate.excuse, math.inf
-                self._journal.note(case, now)
-                notes = self._missing_notes(case, now)
+            wake_at = self._excuse(case, case.gate, now)
+            notes = self._missing_notes(case, now)
         if notes is None:
             return wake_at
         if now < case.note_at:
@@ -155,6 +152,22 @@ class Scheduler:
         else:
             self.lines.notes.join(pod.uid, first=conditions.is_marked_by_us(pod))
         return wake_at
+
+    def _excuse(self, case: Case, gate: Gate, now: float) -> float:
+        """Say why the pod waits, once it has for long. Return when to look again."""
+        waited = now - case.waiting_since
+        # While the line keeps filling up, evictions are the limit and not the hook. A note would only slow them.
+        is_line_busy = False
+        if isinstance(gate, Pair):
+            is_line_busy = gate.line.fillings != case.line_fillings or not gate.line.has_room
+            case.line_fillings = gate.line.fillings
+        if waited < _EXCUSE_SECONDS:
+            return case.waiting_since + _EXCUSE_SECONDS
+        if is_line_busy:
+            return now + waited
+        case.outcome = gate.excuse
+        self._journal.note(case, now)
+        return math.inf
 
     def _missing_notes(self, case: Case, now: float) -> conditions.Notes | None:
         """The conditions that the pod should have, unless it has just those."""
@@ -177,13 +190,12 @@ class Scheduler:
         pod, verdict, lines = case.pod, case.verdict, self.lines
         group = group_of(pod, verdict.policy) if verdict.hook else None
         line = lines.reads if verdict.step is Step.LEARN else self._line_for(pod)
-        # A reviewed pod takes its place in `line` only once approved, or a hung hook would fill it.
-        own = (
-            [line]
-            if verdict.hook is None
-            else [*([lines.for_group(group)] if group else ()), lines.for_hook(verdict.hook)]
-        )
-        full = next((gate for gate in (line, *own) if not gate.has_room), None)
+        own, needed = [line], [line]
+        if verdict.hook:
+            # A reviewed pod takes its place in `line` only once approved, or a hung hook would fill it.
+            turn = [lines.for_group(group)] if group else []
+            own, needed = [*turn, lines.for_hook(verdict.hook)], [*turn, lines.for_review(verdict.hook, line)]
+        full = next((gate for gate in needed if not gate.has_room), None)
         self._wait_at(case, full, now)
         if full:
             return False
@@ -204,7 +216,7 @@ class Scheduler:
                 rescue.is_rescuer(case.pod, hook, self._options.namespace) or rescue.possible_service(case.pod, hook)
             )
             gate.join(uid, first=bool(is_rescuer))
-            if gate is self.lines.paced:
+            if gate in self.lines.paced.queues:
                 self._journal.paced(case.pod.node)
 
     def _start(self, case: Case, places: Places, work: Coroutine[Any, Any, None], *, interruptible: bool) -> None:

@@ -165,7 +165,7 @@ class Term:
             await asyncio.sleep(_TALLY_SECONDS)
             self._brake.expire()
             if not had_room and len(self._brake.fast) < self._brake.limit():
-                paced = self._scheduler.lines.paced.waiting
+                paced = self._scheduler.lines.paced_uids()
                 self._scheduler.look_at([case for uid in paced if (case := self._scheduler.cases.get(uid))])
             if index is not (index := self._world.node_index):  # A zone's disk is local while the zone has one node.
                 cases = self._scheduler.cases.values()
@@ -193,7 +193,7 @@ class Term:
             held=held,
             held_by_policy=held_by_policy,
             counting_down=counting_down,
-            paced=len(lines.paced.waiting) + lines.paced.taken,
+            paced=sum(len(queue.waiting) for queue in lines.paced.queues) + lines.paced.taken,
             overdue_seconds=now - oldest,
             tainted_nodes=len(self._world.clocks),
             lingering_taints=len(self._journal.lingering),

@@ -1,12 +1,17 @@
 """A mistaken taint on many nodes is survivable."""
 
+import random
 from collections import Counter
+from dataclasses import replace
+from unittest import mock
 
 import pytest
 
 from hooks import approve, veto
 from taintmanager.brake import fast_node_limit
+from taintmanager.scheduler import Scheduler
 from taintmanager.settings import Settings
+from tests.sim.standins import Slow
 from tests.taintmanager.stories import HOOKED, started, traces
 
 
@@ -52,6 +57,32 @@ def test_a_long_paced_backlog_drains_without_asking_again_and_again(sim):
     sim.advance(56)
     assert sim.surviving_pods() == set()
     assert len(sim.hook.calls) == 600
+
+
+@pytest.mark.parametrize("fraction", [0, 1], ids=["paced", "full speed"])
+def test_the_work_for_each_reviewed_pod_does_not_grow_with_the_backlog(sim, fraction):
+    nodes = fill(sim, 20, 30)
+    sim.hook.answer = Slow(0.05)
+    manager = started(sim, replace(HOOKED, fast_eviction_fraction=fraction))
+    manager.link.latency = lambda: random.uniform(0.05, 0.2)
+    with mock.patch.object(Scheduler, "_step", autospec=True, side_effect=Scheduler._step) as step:
+        for node in nodes:
+            sim.taint(node, "x")
+        sim.advance(90)
+    assert sim.surviving_pods() == set()
+    assert step.call_count < 12 * 600
+    assert sim.logged("reason=Waiting") == []
+
+
+def test_reviewed_and_unreviewed_pods_share_the_pace(sim):
+    nodes = fill(sim, 20, 30)
+    sim.add_policy("unreviewed", action="Evict", match={"taintKeys": ["y"]})
+    started(sim, HOOKED)
+    for node in nodes:
+        sim.taint(node, "y" if node < "n15" else "x")
+    sim.advance(20)
+    assert losses(sim).keys() & set(nodes[2:15])
+    assert losses(sim).keys() & set(nodes[15:])
 
 
 @pytest.mark.parametrize("held_by", ["veto", "admission"])
