@@ -44,6 +44,13 @@ def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
         raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
 
 
+def _shows_health(request: Request, status: int) -> bool:
+    """Whether the answer needed etcd. Without it, a server still reads its cache, refuses, and lacks a resource."""
+    if request.reserved:  # Always about one Lease. A server that says 5xx or 429 turns the kubelets away as well.
+        return status < 500 and status != 429
+    return 200 <= status < 300 and "resourceVersion" not in request.params
+
+
 class Api:
     def __init__(
         self, transport: Transport, clock: Clock, registry: CollectorRegistry, *, qps: float = 0, burst: int = 0
@@ -143,8 +150,7 @@ class Api:
         self._requests.labels(request.method, response.status).inc()
         if response.date is not None:
             self.clock.calibrate(response.date, sent=sent, received=self.clock.now())
-        # A server that only says 5xx or 429 is turning the kubelets away as well.
-        if response.status < 500 and response.status != 429:
+        if _shows_health(request, response.status):
             self.contact.answered()
         if 200 <= response.status < 300:
             return response.body

@@ -34,7 +34,10 @@ class Contact:
     def answered(self) -> None:
         silent_seconds = self.silent_seconds()
         self.answered_at, self._asking_since = self._clock.now(), None
-        if silent_seconds >= LOST_AFTER_SECONDS:
-            log.warning("regained contact with the API server", silent_seconds=round(silent_seconds, 1))
+        self.end_silence(silent_seconds)
+
+    def end_silence(self, seconds: float) -> None:
+        if seconds >= LOST_AFTER_SECONDS:
+            log.warning("regained contact with the API server", silent_seconds=round(seconds, 1))
             for callback in self.on_regained:
                 callback()

@@ -9,6 +9,7 @@ from pathlib import Path
 import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
+from yarl import URL
 
 from kubeloop.errors import Fatal
 
@@ -78,6 +79,10 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
 def _from_configuration(found: Configuration) -> Credentials:
     if not found.host.startswith(("https://", "http://")):
         raise ValueError("the server's address does not start with https://")
+    try:
+        (URL(found.host).raw_host or ".").encode("idna")
+    except ValueError:
+        raise ValueError("the server's address has no usable host and port") from None
     files = (found.ssl_ca_cert, found.cert_file, found.key_file)
     return Credentials(
         server=found.host,

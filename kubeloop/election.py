@@ -55,9 +55,12 @@ class Election:
         self._collection = resource_path("leases", namespace=namespace, group=LEASES)
         self._path = f"{self._collection}/{name}"
         self._lease: Lease | None = None
-        self._changed_at = 0.0
+        self._changed_at = self._now()
         self._leads_until = -math.inf
         self._last_complaint = ""
+        self._has_failed = False
+        """Since the Lease last changed, or an outage was last seen to end."""
+        api.contact.on_regained.append(self._forget_failure)
 
     def is_leading(self) -> bool:
         return self._now() < self._leads_until
@@ -109,6 +112,7 @@ class Election:
             else:
                 await self._send("PUT", self._path, Lease(self._lease.metadata, self._claim(self._lease.spec)))
         except ApiError as error:
+            self._has_failed |= error.status in (0, 429) or error.status >= 500
             if error.status != 409 and str(error) != self._last_complaint:
                 self._last_complaint = str(error)
                 log.warning("cannot take or renew the Lease, and will keep trying", lease=self._path, cause=error)
@@ -116,6 +120,9 @@ class Election:
         self._leads_until = sent + self._timing.renew_deadline
         self._last_complaint = ""
         return self.is_leading()
+
+    def _forget_failure(self) -> None:
+        self._has_failed = False
 
     def _claim(self, old: LeaseSpec | None) -> LeaseSpec:
         stamp = micro_timestamp(self._api.clock.wall())
@@ -146,5 +153,7 @@ class Election:
         request = Request(method, path, body=msgspec.json.encode(lease) if lease else None, reserved=True)
         answer = decode(await self._api.send(request, self._timing.renew_deadline / 2), Lease)
         if self._lease is None or answer.spec != self._lease.spec:
-            self._changed_at = self._now()
+            if self._has_failed:  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
+                self._api.contact.end_silence(self._now() - self._changed_at)
+            self._changed_at, self._has_failed = self._now(), False
         self._lease = answer

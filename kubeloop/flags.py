@@ -55,6 +55,12 @@ def _address(text: str) -> tuple[str, int]:
     return host.strip("[]"), int(port)
 
 
+def _boolean(text: str) -> bool:
+    if not text.strip():  # click would take `--dry-run=$UNSET` for false.
+        raise ValueError("it is empty; write true or false")
+    return bool(click.BOOL(text))
+
+
 def _namespace(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", text.strip()):
         raise ValueError(f"{text!r} is not a namespace's name; use lower-case letters, digits and hyphens")
@@ -68,7 +74,13 @@ POSITIVE_DURATION = Parsed("duration", _positive_duration)
 def boolean(name: str, *, default: bool, help: str) -> Callable[[F], F]:
     """Takes `--name`, `--name=true` and `--name=false`."""
     return click.option(
-        name, type=click.BOOL, is_flag=False, flag_value=True, default=default, metavar="[=BOOL]", help=help
+        name,
+        type=Parsed("boolean", _boolean),
+        is_flag=False,
+        flag_value=True,
+        default=default,
+        metavar="[=BOOL]",
+        help=help,
     )
 
 

@@ -38,6 +38,8 @@ async def serving(runtime: Runtime, host: str, port: int) -> AsyncIterator[None]
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise Fatal(f"cannot listen on {host}:{port}: {cause}; choose another --http-address") from error
+        except UnicodeError as error:
+            raise Fatal(f"cannot listen on {host}:{port}: that is no host's name; check --http-address") from error
         log.info("serving probes and metrics", address="{}:{}".format(*runner.addresses[0]))
         yield
     finally:

@@ -1,6 +1,7 @@
 """Joins a controller or a command to the real world: credentials, sockets, signals and the system clock."""
 
 import asyncio
+import asyncio.sslproto
 import contextlib
 import gc
 import secrets
@@ -51,6 +52,8 @@ def run_controller(
         burst=flags["kube_api_burst"],
     )
     logs.configure(flags["log_level"], flags["log_format"])
+    # asyncio keeps a buffer of this size for each TLS connection, and its own 256 kB add up to 15 MB in an outage.
+    asyncio.sslproto.SSLProtocol.max_size = 64 * 1024
     gc.freeze()  # What the imports made lives for ever, and need not be scanned again.
     _run(_serve(options, build, flags))
 

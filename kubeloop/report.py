@@ -4,6 +4,7 @@ The leader keeps its settings, and the state that exists only in its memory, in 
 """
 
 import asyncio
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import msgspec
 from kubeloop import configmaps
 from kubeloop.api import Api, decode
 from kubeloop.clock import parse_timestamp
+from kubeloop.credentials import default_namespace
 from kubeloop.election import Lease
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.logs import Log
@@ -21,6 +23,7 @@ from kubeloop.wire import resource_path
 
 log = Log(__name__)
 
+USUAL_HOMES = ("taint-system", "kube-system")
 _KEY = "report.json"
 _CHECK_SECONDS = 1.0
 _REWRITE_SECONDS = 60.0
@@ -66,6 +69,20 @@ async def publish(
 
 async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | None:
     """The live leader, or else the latest one. Without `namespace`, look in all of them."""
+    try:
+        return await _find_in(api, name, namespace)
+    except ApiError as error:
+        if namespace or error.status != 403:
+            raise
+        # Few users, and not the controller's own account, may list every namespace's ConfigMaps.
+        for home in dict.fromkeys((*USUAL_HOMES, default_namespace())):
+            with contextlib.suppress(ApiError):
+                if leader := await _find_in(api, name, home):
+                    return leader
+        raise
+
+
+async def _find_in(api: Api, name: str, namespace: str | None) -> Leader | None:
     path = resource_path("configmaps", namespace=namespace or "")
     found = []
     async for raw in api.items(path, {"fieldSelector": f"metadata.name={name}-status"}):
@@ -85,7 +102,7 @@ async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | No
 
 async def _is_alive(api: Api, namespace: str, name: str, report: Report) -> bool:
     if not report.elected:
-        return api.clock.wall() - report.written_at < 1.5 * _REWRITE_SECONDS
+        return abs(api.clock.wall() - report.written_at) < 1.5 * _REWRITE_SECONDS
     raw = await api.find(resource_path("leases", name, namespace=namespace, group=LEASES))
     if raw is None:
         return False

@@ -21,11 +21,25 @@ class _Selector(View, frozen=True):
 
 class _Spec(View, frozen=True):
     selector: _Selector | None = None
+    unhealthy_pod_eviction_policy: str = ""
+
+
+class _Status(View, frozen=True):
+    disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _Budget(View, frozen=True):
     metadata: Identity
     spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+    def lets_go(self, pod: Pod) -> bool:
+        status = self.status
+        is_met = status.current_healthy >= status.desired_healthy > 0
+        is_free = not pod.is_ready and (is_met or self.spec.unhealthy_pod_eviction_policy == "AlwaysAllow")
+        return is_free or status.disruptions_allowed > 0
 
     def covers(self, pod: Pod) -> bool:
         if (selector := self.spec.selector) is None:
@@ -47,16 +61,32 @@ async def refusal(api: Api, pod: Pod, error: ApiError) -> Hold | None:
         )
         return Hold(Reason.DISRUPTION_BUDGET, "; ".join(causes) + hint)
     if error.status == 500 and "more than one PodDisruptionBudget" in error.message:
-        names = " and ".join(await _names(api, pod)) or "several"
-        return Hold(
-            Reason.DISRUPTION_BUDGET, f"the disruption budgets {names} cover it, and Kubernetes allows only one"
-        )
+        with contextlib.suppress(ApiError):
+            return _overlap(await _covering(api, pod))
+        return _overlap([])
     return None
 
 
-async def _names(api: Api, pod: Pod) -> list[str]:
+async def foresee(api: Api, pod: Pod) -> Hold | None:
+    """The hold that an eviction would meet. It is for a dry run, which may not post even a pretended one."""
+    if pod.phase in ("Pending", "Succeeded", "Failed"):
+        return None
+    try:
+        budgets = await _covering(api, pod)
+    except ApiError as error:
+        return Hold(Reason.FACTS_UNREADABLE, f"its disruption budgets cannot be read: {error}")
+    if len(budgets) > 1:
+        return _overlap(budgets)
+    if budgets and not budgets[0].lets_go(pod):
+        return Hold(Reason.DISRUPTION_BUDGET, f"the disruption budget {budgets[0].metadata.name} has no room")
+    return None
+
+
+def _overlap(budgets: list[_Budget]) -> Hold:
+    names = " and ".join(budget.metadata.name for budget in budgets) or "several"
+    return Hold(Reason.DISRUPTION_BUDGET, f"the disruption budgets {names} cover it, and Kubernetes allows only one")
+
+
+async def _covering(api: Api, pod: Pod) -> list[_Budget]:
     path = resource_path("poddisruptionbudgets", namespace=pod.namespace, group="policy/v1")
-    with contextlib.suppress(ApiError):
-        budgets = [decode(raw, _Budget) async for raw in api.items(path)]
-        return [budget.metadata.name for budget in budgets if budget.covers(pod)]
-    return []
+    return [budget async for raw in api.items(path) if (budget := decode(raw, _Budget)).covers(pod)]

@@ -19,7 +19,8 @@ from taintmanager.world import World
 LONGEST_RETRY_SECONDS = 15.0
 
 _KEEP = Verdict(Step.KEEP)
-_OF_AN_ATTEMPT = (Reason.VETOED, Reason.HOOK_FAILED, Reason.DISRUPTION_BUDGET, Reason.EVICTION_FAILED, Reason.WAITING)
+_OF_A_VERDICT = (Reason.SETTLING, Reason.NODE_READY, Reason.UNKNOWN_OPERATOR, Reason.POLICY_HOLD)
+"""Any other reason can come from an attempt."""
 
 
 class Question(NamedTuple):
@@ -121,5 +122,5 @@ class Case:
             return self.outcome or written
         if verdict.step is Step.EVICT:
             # What an earlier leader wrote stands until our own attempt has something to say.
-            return self.outcome or (written if written and written.reason in _OF_AN_ATTEMPT else None)
+            return self.outcome or (written if written and written.reason not in _OF_A_VERDICT else None)
         return verdict.hold

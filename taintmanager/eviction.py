@@ -68,8 +68,11 @@ class Evictions:
         if isinstance(approval, Setback):
             return approval
         case, policy = attempt.case, attempt.verdict.policy
+        has_budget = policy is not None and policy.respects_budgets
+        if has_budget and self._dry_run and (hold := await budgets.foresee(self._api, case.pod)):
+            return Setback(hold)
         try:
-            if policy and policy.respects_budgets and not self._dry_run:
+            if has_budget and not self._dry_run:
                 # Asked before pacing and marking, so that a held pod uses up nothing and stays unmarked.
                 attempt.places.take(self._lines.fast)
                 options = {"dryRun": ["All"], "preconditions": {"uid": case.pod.uid}}

@@ -4,6 +4,7 @@ from collections.abc import Container
 from typing import NamedTuple
 
 from kubeloop.api import Api
+from kubeloop.parsing import Parser
 from kubeloop.wire import resource_path
 from taintmanager.conditions import is_marked_by_us
 from taintmanager.objects import Pod, parse_pod
@@ -11,6 +12,8 @@ from taintmanager.policy.matching import Policy
 
 _INTERCHANGEABLE = ("ReplicaSet", "Job", "DaemonSet")
 _STATEFUL_LABEL = "statefulset.kubernetes.io/pod-name"
+_parse_member = Parser(parse_pod, "pods")
+"""Leaving out one that cannot be understood can only lower `ready`."""
 
 
 class Group(NamedTuple):
@@ -44,8 +47,13 @@ def group_of(pod: Pod, policy: Policy | None) -> Group | None:
     return None
 
 
-async def read_counts(api: Api, group: Group, pod: Pod, as_if_evicted: Container[str] = ()) -> Counts:
-    """The other members, by a consistent read. `as_if_evicted` are the UIDs that a dry run would have deleted."""
+async def read_counts(
+    api: Api, group: Group, pod: Pod, as_if_evicted: Container[str], as_if_dead: str | None
+) -> Counts:
+    """The other members, by a consistent read.
+
+    `as_if_evicted` are the UIDs that a dry run would have deleted, and `as_if_dead` the node that a plan has fail.
+    """
     query = {}
     if group.by_label:
         query["labelSelector"] = f"{group.kind}={group.value}"
@@ -53,12 +61,12 @@ async def read_counts(api: Api, group: Group, pod: Pod, as_if_evicted: Container
         query["labelSelector"] = _STATEFUL_LABEL
     ready = terminating = 0
     async for raw in api.items(resource_path("pods", namespace=group.namespace), query):
-        member = parse_pod(raw)
-        if member.uid == pod.uid or not group.has(member):
+        member = _parse_member(raw)
+        if member is None or member.uid == pod.uid or not group.has(member):
             continue
         # While our mark is on a member a delete may be in flight, even one from an earlier leader.
         if member.is_terminating or is_marked_by_us(member) or member.uid in as_if_evicted:
             terminating += 1
-        elif member.is_ready:
+        elif member.is_ready and member.node != as_if_dead:
             ready += 1
     return Counts(ready, terminating)

@@ -1,7 +1,7 @@
 """What the leader publishes for the commands: its settings, and the state that only it has. Times are Unix times."""
 
+import re
 from typing import Literal
-from urllib.parse import urlsplit
 
 from kubeloop.objects import View
 from taintmanager.policy.standing import Standing
@@ -44,8 +44,8 @@ class LeaderState(View, frozen=True):
 
 
 def without_secrets(url: str) -> str:
-    parts = urlsplit(url.strip())
-    return parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
+    """Any text, since a policy's URL need not be one that can be parsed."""
+    return re.sub(r"(?<=//)[^/?#]*@|[?#].*", "", url.strip(), flags=re.DOTALL)
 
 
 def hook_report(spec: HookSpec, is_healthy: bool | None, error: str) -> HookReport:

@@ -43,6 +43,7 @@ class Reviews:
         self._metrics = metrics
         self._options = options
         self._counting = asyncio.Semaphore(_CONCURRENT_COUNTS)
+        self.as_if_dead: str | None = None
 
     async def learn_volumes(self, case: Case) -> Setback | None:
         if self._now() - case.volumes_read_at < _VOLUMES_SECONDS:
@@ -82,7 +83,7 @@ class Reviews:
         if (group := group_of(pod, verdict.policy)) is None:
             return None
         async with self._counting:
-            return group, await read_counts(self._api, group, pod, self._lines.begin_count(group))
+            return group, await read_counts(self._api, group, pod, self._lines.begin_count(group), self.as_if_dead)
 
     def _build(self, case: Case, verdict: Verdict, group: tuple[Group, Counts] | None) -> hooks.Review | None:
         world, pod = self._world, case.pod

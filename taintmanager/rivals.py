@@ -10,7 +10,7 @@ from kubeloop.durations import format_duration
 from kubeloop.logs import Log
 from kubeloop.parsing import Parser
 from kubeloop.runtime import Runtime
-from taintmanager import conditions
+from taintmanager import budgets, conditions
 from taintmanager.cases import Case, Setback
 from taintmanager.decision import Step
 from taintmanager.journal import Journal
@@ -117,7 +117,10 @@ class Rivals:
         if verdict.step is not Step.EVICT:
             return verdict.hold.message if verdict.hold else "nothing on its node makes it due"
         result = await reviews.ask(case, verdict, verdict.hook) if verdict.hook else None
-        return f"{result.hold.reason}: {result.hold.message}" if isinstance(result, Setback) and result.hold else None
+        hold = result.hold if isinstance(result, Setback) else None
+        if hold is None and verdict.policy and verdict.policy.respects_budgets:
+            hold = await budgets.foresee(self._world.api, case.pod)
+        return f"{hold.reason}: {hold.message}" if hold else None
 
     def _differ(self, kind: str, what: str, pod: Pod, why: str | None) -> None:
         self._metrics.differences.labels(kind).inc()

@@ -71,12 +71,8 @@ def shard_name(node: str) -> str:
 
 
 def to_stored(moment: float, clock: Clock) -> float:
-    """Both ways, a time errs on the late side."""
+    """It errs on the late side, as `Clock.latest` does on the way back."""
     return round(clock.to_wall(moment) + clock.doubt_seconds + 0.0005, 3)
-
-
-def from_stored(wall: float, clock: Clock) -> float:
-    return clock.from_wall(wall) + clock.doubt_seconds
 
 
 def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
@@ -112,7 +108,7 @@ async def read_stored(api: Api, namespace: str) -> Stored:
 
 
 def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
-    moment = functools.partial(from_stored, clock=clock)
+    moment = clock.latest
     shards = {name: shard for name in NAMES if name in texts and (shard := _parse(name, texts[name]))}
     clocks, fast = {}, {}
     for name, shard in shards.items():

@@ -79,12 +79,11 @@ class World:
 
     def facts(self, pod: Pod, *, seen_at: float, has_local_storage: bool | None) -> Facts:
         """`seen_at` is when we first saw the pod on its node, and so another time by which it was bound."""
-        clock = self.api.clock
         namespace = self.namespaces.items.get(pod.namespace)
         return Facts(
             pod,
             self.clocks.get(pod.node),
-            min(clock.from_wall(pod.bound_by) + clock.doubt_seconds, seen_at),
+            min(self.api.clock.latest(pod.bound_by), seen_at),
             self.settling,
             self.ranked_policies,
             self.settings.hook,

@@ -59,7 +59,11 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
     ]
     for verb, pod, write in deleted + marked:
         is_forced = not write.item or write.item["metadata"].get("deletionGracePeriodSeconds") == 0
-        if write.sender and (kind := "forced" if is_forced else _objection(record, pod, write.sender, write.at)):
+        if write.sender is None:
+            continue
+        # A quorum must stand when a delete lands. A dead leader's mark may land any time later, and is taken back.
+        counted_at = write.at if verb == "deleted" else write.sender.sent
+        if kind := "forced" if is_forced else _objection(record, pod, write.sender, counted_at):
             who = f"{pod['metadata']['name']} ({pod['metadata']['uid']})"
             yield Violation(kind, f"{write.sender.user or 'a controller'} {verb} {who}", write.at.start)
 

@@ -1,5 +1,5 @@
-# Asks Open Policy Agent over TLS, and stops waiting for its approval after six hours. The pods are held until the
-# Secret exists:
+# Asks Open Policy Agent over TLS, and stops waiting for its approval after six hours. While the Secret is missing,
+# the pods are held for those six hours too:
 #   kubectl -n taint-system create secret generic opa --from-file=ca.crt --from-file=token
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy

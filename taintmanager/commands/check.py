@@ -93,6 +93,9 @@ def _leader(manager: Manager, namespace: str | None) -> Iterator[Finding]:
         yield problem(manager.caveat, write)
     else:
         yield ok(f"{leader.identity} in {leader.namespace}, version {leader.version}")
+    if not manager.is_trusted:
+        cause = f"anyone who may write ConfigMaps in {leader.namespace} could have written its report"
+        yield unchecked("that it is yours", cause, "confirm the namespace with --namespace")
     if state and state.is_store_failing:
         yield problem("it cannot store its clocks, so a restart would delay evictions", write)
     if state and state.lingering_nodes:

@@ -7,7 +7,7 @@ from kubeloop.objects import View
 from taintmanager.cases import Case
 from taintmanager.commands.rows import grounds, hook_name, pod_row, unread
 from taintmanager.commands.scene import Scene
-from taintmanager.decision import Step, Verdict
+from taintmanager.decision import Step, Verdict, unusable
 
 
 class Outcome(StrEnum):
@@ -63,6 +63,8 @@ def _outcome(scene: Scene, case: Case, verdict: Verdict) -> tuple[Outcome, str]:
         return Outcome.UNKNOWN, unread(case)
     if verdict.hold:
         return Outcome.HOLD, verdict.hold.message
+    if verdict.hook and verdict.policy and (standing := scene.manager.standing(verdict.policy)) and standing.problem:
+        return Outcome.HOLD, unusable(verdict.policy, standing.problem).message
     budget = ", if its disruption budget allows" if verdict.policy and verdict.policy.respects_budgets else ""
     if verdict.hook:
         return Outcome.ASK, f"it goes once {hook_name(verdict.hook)} approves{budget}"

@@ -1,25 +1,24 @@
 """The leader as a command finds it. Whoever may write a ConfigMap anywhere can forge its report."""
 
 import asyncio
-import contextlib
 from dataclasses import dataclass
 
 import msgspec
 
 from kubeloop.api import Api, decode
 from kubeloop.clock import timestamp
-from kubeloop.credentials import default_namespace
 from kubeloop.election import Lease
-from kubeloop.errors import ApiError, Fatal
+from kubeloop.errors import Fatal
 from kubeloop.objects import LEASES, View
-from kubeloop.report import Leader, find_leader
+from kubeloop.report import USUAL_HOMES, Leader, find_leader
 from kubeloop.wire import resource_path
 from taintmanager.commands.cli import NAME
+from taintmanager.policy.matching import Policy
+from taintmanager.policy.standing import Standing
 from taintmanager.report import LeaderState
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import HookSpec, Settings
 
-_USUAL_HOMES = ("taint-system", "kube-system")
 _BASIS = "This is what one would do with"
 _STALE_SECONDS = 120.0
 """A leader rewrites its report once a minute."""
@@ -51,6 +50,11 @@ class Manager:
     def live_state(self) -> LeaderState | None:
         return self.state if self.summary.running else None
 
+    def standing(self, policy: Policy) -> Standing | None:
+        """What a running leader says of this version of the policy."""
+        standing = self.live_state.policies.get(policy.name) if self.live_state else None
+        return standing if standing and standing.generation == policy.generation else None
+
     @property
     def settings(self) -> Settings:
         if (state := self.state) is None:
@@ -66,7 +70,7 @@ class Manager:
 
 
 async def find_manager(api: Api, namespace: str | None) -> Manager:
-    leader = await _search(api, namespace)
+    leader = await find_leader(api, NAME, namespace)
     staleness = None
     for _ in range(_STARTING_TRIES):
         if leader is None or not (staleness := await _staleness(api, leader)):
@@ -92,7 +96,7 @@ async def find_manager(api: Api, namespace: str | None) -> Manager:
         basis = "the last leader's settings" if state else "the default settings"
         caveat = f"No leader is running, so taint-manager evicts nothing. {_BASIS} {basis}."
     summary = Summary(leader.alive, report.identity, leader.namespace, report.version, reported_at)
-    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *_USUAL_HOMES))
+    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *USUAL_HOMES))
 
 
 async def _staleness(api: Api, leader: Leader) -> str | None:
@@ -107,17 +111,3 @@ async def _staleness(api: Api, leader: Leader) -> str | None:
     if bytes(report.state) == b"null":
         return "it has no settings in it yet"
     return "it is over two minutes old" if api.clock.wall() - report.written_at > _STALE_SECONDS else None
-
-
-async def _search(api: Api, namespace: str | None) -> Leader | None:
-    try:
-        return await find_leader(api, NAME, namespace)
-    except ApiError as error:
-        if namespace or error.status != 403:
-            raise
-        # Few users, and not the controller's own account, may list every namespace's ConfigMaps.
-        for home in dict.fromkeys((*_USUAL_HOMES, default_namespace())):
-            with contextlib.suppress(ApiError):
-                if leader := await find_leader(api, NAME, home):
-                    return leader
-        raise

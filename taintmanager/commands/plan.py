@@ -64,6 +64,7 @@ def _suppose(scene: Scene, node: Node, taints: Sequence[Taint]) -> Node:
         scene.notes.append("This supposes that the node has failed: on a Ready node a health taint evicts nothing.")
         node = replace(node, ready="Unknown" if UNREACHABLE in added else "False")
         world.not_ready_nodes += 1
+        scene.reviews.as_if_dead = node.name
     world.nodes.items[node.name] = node
     clocks = advance(world.clocks.get(node.name), node, scene.now, gap_seconds=None)
     assert clocks
@@ -86,7 +87,7 @@ async def _ask_all(scene: Scene, cases: Sequence[Case]) -> list[Fate]:
 
 async def _ask(scene: Scene, case: Case) -> Fate:
     unasked, (verdict, _) = fate(scene, case), scene.forecast(case)
-    if verdict.hook is None:
+    if verdict.hook is None or unasked.outcome is not Outcome.ASK:
         return unasked
     if not (cause := _obstacle(scene.manager, verdict)):
         result = await scene.reviews.learn_volumes(case) or await scene.reviews.ask(case, verdict, verdict.hook)
@@ -108,6 +109,8 @@ def _obstacle(manager: Manager, verdict: Verdict) -> str | None:
         return "a plugin runs only inside the controller"
     if (is_from_flags or verdict.hook.secret_name) and not manager.is_trusted:
         return "taint-manager's namespace is not certain; confirm it with --namespace"
+    if verdict.hook.secret_name and not verdict.hook.url.startswith("https:"):
+        return "its token would leave this machine unencrypted"
     if is_from_flags and manager.state and manager.state.hook and manager.state.hook.has_credentials:
         return "only the controller has this hook's credentials"
     return None

@@ -146,14 +146,15 @@ def _standing(scene: Scene, case: Case) -> tuple[State, str, str]:
             return State.STAYS, "NoNode", "its node does not exist, so pod garbage collection will remove it"
         return State.STAYS, "NoTaint", "its node has no NoExecute taint" if pod.node else "it is not on a node"
     is_known = scene.knows_clocks(pod.node)
+    written = conditions.written(pod).get(conditions.HELD)
+    if verdict.step is Step.LEARN:  # It is we who could not read something, and the leader may have.
+        return (State.HELD, *written) if written else (State.UNKNOWN, Reason.FACTS_UNREADABLE, unread(case))
     # Without the leader's clock the pod may not look due from here, but its condition shows that it is.
-    if hold := case.hold(scene.now) or (None if is_known else conditions.written(pod).get(conditions.HELD)):
+    if hold := case.hold(scene.now) or (None if is_known else written):
         return State.HELD, *hold
     if verdict.step is Step.EVICT:
         return _due(scene, pod, verdict)
     assert verdict.deadline
-    if verdict.step is Step.LEARN:
-        return State.COUNTING, Reason.FACTS_UNREADABLE, unread(case)
     if not is_known:
         return State.COUNTING, "ClockNotStored", f"{grounds(verdict.deadline)}, but a clock of its node is not stored"
     return State.COUNTING, "Tolerating", grounds(verdict.deadline)

@@ -65,7 +65,7 @@ class Scene:
         limit = fast_node_limit(len(nodes), world.settings.fast_eviction_fraction)
         self.brake = Brake(api.clock, limit=lambda: limit, rate=world.settings.pod_eviction_rate)
         if state := manager.live_state:
-            covers = shards.from_stored(state.settling_covers, api.clock) + _DRIFT_SECONDS
+            covers = api.clock.latest(state.settling_covers) + _DRIFT_SECONDS
             world.settling = Settling(covers, api.clock.from_wall(state.settling_until))
             for node in state.fast_nodes:
                 self.brake.note_eviction(node, self.now)

@@ -48,7 +48,7 @@ def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_fence_and
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
     cluster.create(policy("databases", app="db", action="Hold"))
     cluster.add_pod("labelled", "a", labels={"app": "db", "taintmanager.dev/managed": "true"})
-    run_deployment(cluster, "taint-manager").wait_ready()
+    manager = run_deployment(cluster, "taint-manager").wait_ready()
     wait_for(lambda: reported(cluster, NAMESPACE).get("policies"), "the leader's report")
 
     found = findings(cluster)
@@ -62,6 +62,10 @@ def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_fence_and
     assert found.keys() == {"coverage", "built-in"}
     assert "1 pod outside --pod-selector: default/forgotten" in found["coverage"]
     assert "get round the fence as provider-controller" in found["built-in"]
+
+    assert manager.terminate() == 0
+    lead(cluster, "--pod-selector=taintmanager.dev/managed=true,tier=db")
+    assert "name different pods" in problems(findings(cluster))["built-in"]
 
     cluster.api.delete("validatingadmissionpolicybindings", "taint-manager-fence")
     assert "is missing or not bound" in problems(findings(cluster))["built-in"]

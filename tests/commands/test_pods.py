@@ -7,7 +7,7 @@ from kubesandbox import objects
 from kubesandbox.hookserver import approve, veto
 from kubesandbox.objects import UNREACHABLE, toleration
 from kubesandbox.waiting import wait_for
-from tests.commands.support import by_name, command_line, document, lead, on_terminal, run, wait_stored
+from tests.commands.support import by_name, command_line, document, lead, on_terminal, reported, run, wait_stored
 from tests.policy.support import BROKEN, install, policy, wait_held, wait_survivors
 
 
@@ -90,6 +90,47 @@ def test_a_plan_changes_nothing_and_then_comes_true(cluster):
     cluster.taint("a", BROKEN, "disk")
     wait_held(cluster, "db", "Vetoed")
     wait_survivors(cluster, *(name for name, (outcome, _) in asked.items() if outcome != "evict"))
+
+
+def test_an_unusable_policy_shows_as_the_hold_that_it_is_even_to_someone_who_cannot_read_claims(cluster):
+    hook = {"url": "https://[::1:8443/review", "secretName": "absent"}
+    install(
+        cluster, policy("broken", app="db", hook=hook), policy("local", match={"localStorage": True}, action="Hold")
+    )
+    cluster.add_node("a", taints=[objects.taint(BROKEN)])
+    cluster.add_pod("db", "a", labels={"app": "db"})
+    for each in objects.local_volume("disk", "a", claim="data"):
+        cluster.create(each)
+    cluster.add_pod("local", "a", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+    resources = "--resource=pods,nodes,configmaps,leases,evictionpolicies"
+    cluster.kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", resources)
+    cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--user=viewer")
+    lead(cluster)
+    wait_held(cluster, "db", "PolicyUnusable")
+    wait_held(cluster, "local", "PolicyHold")
+    wait_stored(cluster, "a")
+    wait_for(lambda: reported(cluster)["policies"]["broken"].get("problem"), "the report to show the Secret")
+
+    pods = document(cluster, "status", kubeconfig=cluster.kubeconfig_for("viewer", groups=()))["pods"]
+    assert {pod["name"]: (pod["state"], pod["reason"]) for pod in pods} == {
+        "db": ("held", "PolicyUnusable"),
+        "local": ("held", "PolicyHold"),
+    }
+    planned = by_name(document(cluster, "plan", "a", "--taint", BROKEN)["pods"])["db"]
+    assert planned["outcome"] == "hold"
+    assert "Secret kube-system/absent does not exist" in planned["message"]
+
+
+def test_a_plan_for_a_failed_node_counts_none_of_its_pods_as_ready(cluster):
+    for name, node in {"db-0": "a", "db-1": "a", "db-2": "b"}.items():
+        cluster.add_pod(name, node, owner=objects.owner("StatefulSet", "db"))
+    cluster.add_node("a")
+    hook = cluster.hook(veto())
+    lead(cluster, f"--hook-url={hook.url}")
+
+    document(cluster, "plan", "a", "--taint", "unreachable", "--ask-hooks")
+
+    assert {review["pod"]["name"]: review["group"]["ready"] for review in hook.reviews()} == {"db-0": 1, "db-1": 1}
 
 
 def test_status_shows_the_brakes_and_stuck_pods_and_follows_changes(cluster):

@@ -105,6 +105,8 @@ def test_a_rule_taints_and_untaints(cluster, tmp_path, rules_only):
     [
         ("--node-monitor-grace-period=40", "not a duration"),
         ("--unhealthy-zone-threshold=55", "from 0 to 1"),
+        ("--dry-run=", "it is empty"),
+        ("--leader-elect=maybe", "not a valid boolean"),
         ("--rules-only", "add --rules"),
         ("--rules={folder}/rules.yaml", "rules.yaml:2: unknown key 'typo'"),
     ],
@@ -116,6 +118,25 @@ def test_bad_input_gets_one_line(tmp_path, flag, words):
 
     assert result.returncode != 0
     assert result.stderr.count("\n") == 1
+    assert words in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("server", "address", "words"),
+    [
+        ("https://127.0.0.1:6443x", "127.0.0.1:0", "no usable host and port"),
+        ("https://127.0..1:6443", "127.0.0.1:0", "no usable host and port"),
+        (None, "127.0..1:8080", "no host's name"),
+    ],
+)
+def test_a_mistyped_address_gets_one_line(cluster, tmp_path, server, address, words):
+    (kubeconfig := tmp_path / "config").write_text(
+        cluster.kubeconfig.read_text().replace(cluster.url, server or cluster.url)
+    )
+
+    result = run("--kubeconfig", kubeconfig, "--http-address", address)
+
+    assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert words in result.stderr
 
 

@@ -1,5 +1,6 @@
 """What policies do to pods, with the real executable on a real API server."""
 
+import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -188,9 +189,17 @@ def test_a_budget_holds_by_name_until_it_has_room_and_only_where_a_policy_asks(c
         cluster.create(each)
     asking = {"podSelector": {"matchLabels": {"budgets": "yes"}}}
     install(cluster, policy("budgets", match=asking, respectDisruptionBudgets=True))
-    start(cluster)
-
     cluster.taint("a", BROKEN)
+    dry_run = start(cluster, "--dry-run")
+
+    def foreseen(what):
+        return set(re.findall(f"{what} a pod pod=default/(\\S+)", dry_run.logs()))
+
+    wait_for(lambda: len(foreseen("holding") | foreseen("would evict")) == 6, "the dry run to decide every pod")
+    assert foreseen("holding") == {"full", "unready", "twice"}
+    dry_run.kill()
+
+    start(cluster)
 
     wait_held(cluster, "full", "DisruptionBudget", "full-budget")
     wait_held(cluster, "unready", "DisruptionBudget", "unready-budget")

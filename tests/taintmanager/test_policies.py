@@ -7,7 +7,8 @@ import pytest
 
 from hooks import HookError, veto
 from hooks.credentials import CredentialFiles, Credentials
-from kubesandbox.objects import ZONE_LABEL, local_volume
+from kubesandbox.objects import ZONE_LABEL, condition, local_volume, owner
+from taintmanager.report import without_secrets
 from taintmanager.settings import HookSpec, Settings
 from tests.policy.support import sample
 from tests.taintmanager.stories import EVICTING, HOOKED, held_for, started
@@ -116,3 +117,37 @@ def test_the_flags_files_are_followed_and_one_that_is_lost_is_no_hook_failure(si
         ("old", True),
         ("new", False),
     ]
+
+
+@pytest.mark.parametrize(
+    "oddity",
+    [
+        {"spec": {"priority": "high"}},
+        {
+            "status": {
+                "conditions": [condition("PodScheduled", "True") | {"lastTransitionTime": "0000-02-29T00:00:00Z"}]
+            }
+        },
+    ],
+    ids=["a field of another type", "the year 0"],
+)
+def test_an_odd_pod_in_the_namespace_does_not_stop_a_group_being_counted(sim, oddity):
+    sim.add_pod("db", "a", owner=owner("StatefulSet", "db"))
+    sim.add_pod("neighbour", "elsewhere")
+    sim.patch("pods", "neighbour", oddity)
+    started(sim, HOOKED)
+    sim.taint("a", "x")
+    sim.advance(1)
+    assert set(sim.evicted_at) == {"db"}
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:a[hunter2]b@hook:8443/review?key=1#part", "https://hook:8443/review"),
+        ("https://me:p@ss@hook/a@b", "https://hook/a@b"),
+        ("http://[::1:8080/review", "http://[::1:8080/review"),
+    ],
+)
+def test_any_url_can_be_shown_without_its_secrets(url, shown):
+    assert without_secrets(url) == shown

@@ -158,6 +158,37 @@ def test_a_backlog_found_at_start_waits_for_the_settle_period(sim):
     assert sim.evicted_at == {"db": on_time(190)}
 
 
+@pytest.mark.parametrize(
+    "faults",
+    [[{"resource": each} for each in ("leases", "nodes", "pods", "configmaps", "events")], [{"is_write": True}]],
+    ids=["etcd is away, and an absent resource still gets its 404", "etcd is full, and reads still work"],
+)
+def test_a_backlog_waits_for_the_settle_period_after_an_outage_in_which_some_answers_came(sim, faults):
+    started(sim, leader_elect=True)
+    kill_node(sim, "a")
+    sim.advance(10)
+    rules = [sim.inject(500, **fields) for fields in faults]
+    sim.advance(585)
+    for rule in rules:
+        rule.end()
+    sim.advance(200)
+    assert 690 <= sim.evicted_at["db"] < 695
+
+
+def test_a_forward_step_of_the_servers_clock_shortens_no_deadline_at_a_failover(sim):
+    leader = started(sim, leader_elect=True)
+    started(sim, leader_elect=True)
+    sim.taint("a", "x")
+    sim.advance(700)
+    sim.add_pod("late", "a", tolerations=[toleration("x", 400)])
+    sim.advance(10)
+    leader.crash()
+    wall = sim.server.wall
+    sim.server.wall = lambda: wall() + 600
+    sim.advance(600)
+    assert sim.evicted_at == {"db": on_time(1010), "late": pytest.approx(1111.5, abs=1.5)}
+
+
 def test_clocks_and_conditions_are_cleaned_up_even_if_the_node_recovered_while_we_were_down(sim):
     sim.add_policy("pause", action="Hold")
     manager = started(sim)

@@ -64,10 +64,10 @@ async def examine(api: Api, selector: str) -> AsyncIterator[Finding]:
     def names(*words: str) -> bool:
         return all(f"'{word}'" in rules for word in words)
 
-    covers = any(each.operator == "In" and names(each.key, *each.values) for each in parse_selector(selector))
+    covers = all(each.operator == "In" and names(each.key, *each.values) for each in parse_selector(selector))
     if not covers:
-        cure = "use the same label in --pod-selector and in manifests/managed/fence.yaml"
-        yield problem(f"--pod-selector={selector} takes pods that the fence does not name", cure)
+        message = f"the fence and --pod-selector={selector} name different pods, so some have two evictors or none"
+        yield problem(message, "use the same labels in --pod-selector and in manifests/managed/fence.yaml")
     if strangers := [user for user in await _evictors(api) if not names(user)]:
         message = f"it can get round the fence as {listed(strangers)}, bound to the role {_EVICTORS_ROLE}"
         yield problem(message, "name that user in manifests/managed/fence.yaml")

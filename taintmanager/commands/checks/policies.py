@@ -7,8 +7,6 @@ from taintmanager.commands.checks.findings import Finding, listed, ok, problem, 
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import hook_name
 from taintmanager.commands.scene import Scene
-from taintmanager.policy.matching import Policy
-from taintmanager.policy.standing import Standing
 from taintmanager.settings import HookSpec
 
 _TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks check`"
@@ -19,7 +17,7 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     await scene.read_policies()
     usable = []
     for policy in scene.world.ranked_policies:
-        subject, standing = f"EvictionPolicy {policy.name}", _standing(manager, policy)
+        subject, standing = f"EvictionPolicy {policy.name}", manager.standing(policy)
         if cause := policy.problem or (standing.problem if standing else ""):
             yield problem(f"{subject} holds its pods, as it cannot be used: {cause}", "mend the policy or its Secret")
         elif standing:
@@ -42,16 +40,11 @@ async def examine_hooks(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     await scene.read_policies()
     asking = [(each, each.hook) for each in scene.world.ranked_policies if each.hook and each.action == "Review"]
     for policy, hook in asking:
-        standing = _standing(manager, policy)
+        standing = manager.standing(policy)
         health = (standing.hook_healthy, standing.hook_error) if standing else (None, "")
         yield _health(hook, f"EvictionPolicy {policy.name}", *health)
     if not asking and not state.hook:
         yield ok("there are none, so a due pod goes unless a policy holds it")
-
-
-def _standing(manager: Manager, policy: Policy) -> Standing | None:
-    standing = manager.live_state.policies.get(policy.name) if manager.live_state else None
-    return standing if standing and standing.generation == policy.generation else None
 
 
 def _health(hook: HookSpec, source: str, is_healthy: bool | None, error: str) -> Finding:
