@@ -8,17 +8,16 @@ import asyncio
 import math
 from datetime import UTC, datetime
 
-_NEGLIGIBLE_SECONDS = 0.05
-
 
 class Clock:
     def __init__(self, wall: float) -> None:
         """`wall` is this host's idea of the Unix time, used until the server shows it to be wrong."""
         self.now = asyncio.get_running_loop().time
         self._offset = wall - self.now()
-        self.doubt_seconds = 0.0
-        """How far a conversion can be off. Once this host's clock has proved wrong, only whole seconds are known."""
-        self._lowest_offset = math.inf
+        self._bounds: tuple[float, float] | None = None
+        """What the `Date` headers prove of the offset. They count whole seconds, so a host can be wrong unnoticed."""
+        self._lowest_before = math.inf
+        """Of the bounds that the server has since contradicted."""
 
     def wall(self) -> float:
         return self.now() + self._offset
@@ -29,17 +28,34 @@ class Clock:
     def from_wall(self, wall: float) -> float:
         return wall - self._offset
 
+    @property
+    def doubt_seconds(self) -> float:
+        return self._bounds[1] - self._bounds[0] if self._bounds else math.inf
+
+    def latest_wall(self, moment: float) -> float:
+        """The last timestamp that a moment can have."""
+        return moment + (self._bounds[1] if self._bounds else self._offset)
+
     def latest(self, wall: float) -> float:
         """The last moment that a timestamp can mean. It may date from before the server's clock stepped forward."""
-        return wall - min(self._offset, self._lowest_offset) + self.doubt_seconds
+        return wall - min(self._bounds[0] if self._bounds else self._offset, self._lowest_before)
 
     def calibrate(self, date: float, *, sent: float, received: float) -> None:
-        """Move as little as it takes to agree with a `Date` header, which counts whole seconds."""
-        offset = min(max(self._offset, date - received), date + 1 - sent)
-        if abs(offset - self._offset) > _NEGLIGIBLE_SECONDS:
-            self.doubt_seconds = 1.0
-        self._offset = offset
-        self._lowest_offset = min(self._lowest_offset, date + 1 - sent)
+        """Take in a `Date` header, and move as little as it takes to agree with it."""
+        low, high = date - received, date + 1 - sent
+        self._offset = min(max(self._offset, low), high)
+        if self._bounds and (low > self._bounds[1] or high < self._bounds[0]):
+            self._lowest_before = min(self._lowest_before, self._bounds[0])
+        elif self._bounds:
+            low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
+        self._bounds = low, high
+
+
+class ShowingClock(Clock):
+    """For a command, which acts on no time: it takes the best guess, and not the safest."""
+
+    def latest(self, wall: float) -> float:
+        return self.from_wall(wall)
 
 
 def timestamp(wall: float) -> str:

@@ -17,7 +17,7 @@ from prometheus_client import CollectorRegistry
 
 from kubeloop import logs, probes
 from kubeloop.api import Api
-from kubeloop.clock import Clock
+from kubeloop.clock import Clock, ShowingClock
 from kubeloop.credentials import default_namespace, load_credentials
 from kubeloop.election import Timing
 from kubeloop.errors import ApiError, Fatal
@@ -72,7 +72,7 @@ def command(name: str, action: Callable[[Api, str | None], Awaitable[T]]) -> T:
     async def run() -> T:
         async with _connected(f"{name}-command", kubeconfig, kube_context) as transport:
             try:
-                return await action(Api(transport, Clock(time.time()), CollectorRegistry()), namespace)
+                return await action(Api(transport, ShowingClock(time.time()), CollectorRegistry()), namespace)
             except ApiError as error:
                 cure = "ask for that permission" if error.status == 403 else "check --kubeconfig and --context"
                 raise Fatal(f"{error}; {cure}") from error

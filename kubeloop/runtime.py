@@ -27,6 +27,7 @@ from kubeloop.wire import Request, Transport, resource_path
 log = Log(__name__)
 
 _FLUSH_SECONDS = 2.0
+_TICK_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,13 @@ class Runtime:
         if self._election:
             await self._election.release()
 
+    async def learn_time(self) -> None:
+        """Ask until the server's second changes, which pins its calendar down. It takes at most about a second."""
+        until = self.clock.now() + 1 + 2 * _TICK_SECONDS
+        while self.clock.doubt_seconds > 2 * _TICK_SECONDS and self.clock.now() < until:
+            await self._probe()
+            await asyncio.sleep(_TICK_SECONDS)
+
     async def _work(self, controller: Controller) -> None:
         options = self.options
         wanted = list(controller.permissions())
@@ -165,10 +173,13 @@ class Runtime:
 
     async def _keep_asking(self) -> None:
         """An outage is only noticed while something is being asked. The election usually asks often enough."""
-        path = resource_path("leases", self.options.name, namespace=self.options.namespace, group=LEASES)
         while True:
             idle_seconds = self.clock.now() - self.api.contact.answered_at
             if idle_seconds >= PROBE_SECONDS:
-                with contextlib.suppress(ApiError):  # A 404 is as good an answer as any.
-                    await self.api.send(Request("GET", path, reserved=True), PROBE_SECONDS)
+                await self._probe()
             await asyncio.sleep(max(1.0, self.api.contact.answered_at + PROBE_SECONDS - self.clock.now()))
+
+    async def _probe(self) -> None:
+        path = resource_path("leases", self.options.name, namespace=self.options.namespace, group=LEASES)
+        with contextlib.suppress(ApiError):  # A 404 is as good an answer as any.
+            await self.api.send(Request("GET", path, reserved=True), PROBE_SECONDS)

@@ -45,6 +45,12 @@ class NodeClocks:
     is_ready: bool = False
     episode: int = 0
     """Names this spell of being tainted."""
+    first_health_since: float | None = None
+    """What `health_since` was, if it has restarted because the node recovered and failed again under one taint."""
+
+    @property
+    def health_tainted_at(self) -> float | None:
+        return self.health_since if self.first_health_since is None else self.first_health_since
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +81,15 @@ def advance(old: NodeClocks | None, node: Node, now: float, gap_seconds: float |
                 continue
         taints.append(TaintClock(taint.key, taint.value, now, taint.time_added, node.version, gap_seconds is None))
     unbroken = old.taints if gap_seconds is None else kept
-    health_since = None
+    health_since = first = None
     if any(clock.is_health for clock in taints):
-        health_since = old.health_since if not relapsed and any(clock.is_health for clock in unbroken) else now
-    return NodeClocks(node.uid, tuple(taints), health_since, node.is_ready, old.episode if unbroken else node.version)
+        health_since = now
+        if any(clock.is_health for clock in unbroken):
+            health_since, first = (
+                (now, old.health_tainted_at) if relapsed else (old.health_since, old.first_health_since)
+            )
+    episode = old.episode if unbroken else node.version
+    return NodeClocks(node.uid, tuple(taints), health_since, node.is_ready, episode, first)
 
 
 def adopt(own: NodeClocks, stored: StoredClocks, interrupted: Collection[TaintId] = ()) -> NodeClocks:
@@ -98,10 +109,11 @@ def adopt(own: NodeClocks, stored: StoredClocks, interrupted: Collection[TaintId
             adopted.append(clock)
             clock = replace(clock, since=min(clock.since, earlier.since))
         taints.append(clock)
-    health_since = own.health_since
-    if health_since is not None and theirs.health_since is not None and any(clock.is_health for clock in adopted):
-        health_since = min(health_since, theirs.health_since)
-    return replace(own, taints=tuple(taints), health_since=health_since, episode=(theirs if adopted else own).episode)
+    if own.health_since is not None and theirs.health_since is not None and any(clock.is_health for clock in adopted):
+        firsts = [each.first_health_since for each in (own, theirs) if each.first_health_since is not None]
+        health_since = min(own.health_since, theirs.health_since)
+        own = replace(own, health_since=health_since, first_health_since=min(*firsts, health_since) if firsts else None)
+    return replace(own, taints=tuple(taints), episode=(theirs if adopted else own).episode)
 
 
 def unseen_until(own: NodeClocks, stored: StoredClocks) -> int | None:

@@ -49,7 +49,10 @@ class TaintManager:
 
     async def observe(self) -> None:
         try:
-            await self._world.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._world.run())
+                await self._runtime.learn_time()
+                self._world.knows_time.set()
         finally:
             await self._reviewers.keep_only(())
 

@@ -53,7 +53,7 @@ class Settling(NamedTuple):
     until: float = -math.inf
 
     def holds(self, clocks: NodeClocks, now: float) -> bool:
-        return now < self.until and clocks.health_since is not None and clocks.health_since <= self.covers
+        return now < self.until and (since := clocks.health_tainted_at) is not None and since <= self.covers
 
 
 class Facts(NamedTuple):

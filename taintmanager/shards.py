@@ -45,6 +45,8 @@ class NodeRecord(View, frozen=True):
     ready: bool = False
     episode: int = 0
     fast_at: float | None = None
+    first_health_since: float | None = None
+    """Only if it differs from `health_since`."""
 
 
 class Shard(View, frozen=True):
@@ -72,7 +74,7 @@ def shard_name(node: str) -> str:
 
 def to_stored(moment: float, clock: Clock) -> float:
     """It errs on the late side, as `Clock.latest` does on the way back."""
-    return round(clock.to_wall(moment) + clock.doubt_seconds + 0.0005, 3)
+    return round(clock.latest_wall(moment) + 0.0005, 3)
 
 
 def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
@@ -82,7 +84,8 @@ def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) ->
         return NodeRecord(fast_at=fast_at)
     taints = tuple(TaintRecord(t.key, wall(t.since), t.value, t.time_added) for t in clocks.taints[:_MOST_TAINTS])
     health_since = None if clocks.health_since is None else wall(clocks.health_since)
-    return NodeRecord(clocks.uid, taints, health_since, clocks.is_ready, clocks.episode, fast_at)
+    first = None if clocks.first_health_since is None else wall(clocks.first_health_since)
+    return NodeRecord(clocks.uid, taints, health_since, clocks.is_ready, clocks.episode, fast_at, first)
 
 
 def within_limit(records: Iterable[tuple[str, NodeRecord]]) -> tuple[dict[str, NodeRecord], int]:
@@ -101,10 +104,14 @@ def within_limit(records: Iterable[tuple[str, NodeRecord]]) -> tuple[dict[str, N
 
 
 async def read_stored(api: Api, namespace: str) -> Stored:
+    return from_texts(await read_texts(api, namespace), api.clock)
+
+
+async def read_texts(api: Api, namespace: str) -> dict[str, str]:
     selector = ",".join(f"{key}={value}" for key, value in LABELS.items())
     path = resource_path("configmaps", namespace=namespace)
     found = [decode(raw, ConfigMap) async for raw in api.items(path, {"labelSelector": selector})]
-    return from_texts({each.metadata.name: each.data.get(KEY, "") for each in found}, api.clock)
+    return {each.metadata.name: each.data.get(KEY, "") for each in found}
 
 
 def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
@@ -120,7 +127,8 @@ def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
             if record.taints:
                 taints = tuple(TaintClock(t.key, t.value, moment(t.since), t.time_added) for t in record.taints)
                 health_since = None if record.health_since is None else moment(record.health_since)
-                theirs = NodeClocks(record.uid, taints, health_since, record.ready, record.episode)
+                first = None if record.first_health_since is None else moment(record.first_health_since)
+                theirs = NodeClocks(record.uid, taints, health_since, record.ready, record.episode, first)
                 clocks[node] = StoredClocks(theirs, latest.version, clock.from_wall(latest.seen_at))
     nodes = frozenset(node for shard in shards.values() for node in shard.nodes)
     return Stored(frozenset(texts).intersection(NAMES), nodes, clocks, fast)

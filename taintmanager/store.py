@@ -68,7 +68,9 @@ class ClockStore:
 
     async def _restore(self) -> None:
         world = self._world
-        stored = await shards.read_stored(self._api, self._namespace)
+        if texts := await shards.read_texts(self._api, self._namespace):
+            await world.knows_time.wait()  # Or every stored time would have to be taken for up to a second later.
+        stored = shards.from_texts(texts, self._api.clock)
         self._existing = set(stored.shard_names)
         for node in sorted(stored.nodes):
             world.pods.track(node)  # Its pods may carry a mark or a hold, even if it is no longer tainted.

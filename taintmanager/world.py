@@ -49,6 +49,7 @@ class World:
         self.ranked_policies: tuple[Policy, ...] = ()
         self.not_ready_nodes = 0
         self.has_policies = asyncio.Event()
+        self.knows_time = asyncio.Event()
         self._needs_namespaces = asyncio.Event()
         self._index: NodeIndex | None = None
 

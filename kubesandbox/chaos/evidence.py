@@ -66,6 +66,8 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], notes: Not
         at = _when(change.revision, audited, causes)
         if change.resource == "evictionpolicies":
             record.note_policy(name, item.get("spec"), at)
+        elif change.resource == "configmaps":
+            record.note_config_map(name, item, at)
         elif change.resource == "leases" and name in (EVICTOR, TAINTER):
             record.note_holder(name, users.get(change.item["spec"].get("holderIdentity")), at)
         elif change.resource == "leases":

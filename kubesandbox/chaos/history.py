@@ -15,6 +15,7 @@ APISERVER_FLAGS = ("--storage-media-type=application/json",)
 _RESOURCES = {
     "/registry/minions/": "nodes",
     "/registry/pods/": "pods",
+    "/registry/configmaps/": "configmaps",
     "/registry/leases/": "leases",
     "/registry/taintmanager.dev/evictionpolicies/": "evictionpolicies",
 }

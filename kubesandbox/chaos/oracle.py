@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kubesandbox import objects
 from kubesandbox.api import Json
-from kubesandbox.chaos.record import Record, Sender, Span, Version, current_during, is_running
+from kubesandbox.chaos.record import EVICTOR, Record, Sender, Span, Version, current_during, is_running
 from kubesandbox.chaos.rules import HEALTH, QUORUM, fate, is_health, no_execute
 
 LOOK_SECONDS = 3.0
@@ -21,6 +21,7 @@ OUTAGE_SECONDS = 14
 _FAILED_TRIES = 3
 _LIST_SECONDS = 35.0
 """The longest that the list behind a group's counts can take."""
+_LOADING_SECONDS = 1.0
 _ROUNDING_SECONDS = 1e-6
 _HELD = "taintmanager.dev/EvictionHeld"
 _OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
@@ -186,7 +187,8 @@ def _owed_to_pod(record: Record, pod: Json, pods: list[Json], now: float) -> Ite
     node = versions[-1].item if versions else {}
     verdict = fate(record, pod, versions, record.policies[-1].item, now=-math.inf) if versions else None
     is_held = objects.condition_of(pod, _HELD) is not None
-    if _is_marked(pod):
+    is_in_sight = not (is_held or _is_marked(pod)) or _can_be_found(record, pod, node, now)
+    if _is_marked(pod) and is_in_sight:
         yield "mark-left"
     if verdict is not None and verdict.due_at <= now:
         others = [each for each in pods if each is not pod and _group(each) == _group(pod) and _is_ready(each)]
@@ -195,10 +197,25 @@ def _owed_to_pod(record: Record, pod: Json, pods: list[Json], now: float) -> Ite
             yield "missed"
         elif not is_held:
             yield "hold-unexplained"
-    elif is_held:
+    elif is_held and is_in_sight:
         yield "hold-left"
     if objects.status_of(node, "Ready") == "Unknown" and _is_ready(pod):
         yield "pod-still-ready"
+
+
+def _can_be_found(record: Record, pod: Json, node: Json, now: float) -> bool:
+    """A leader that started after the pod's last change lists it only if its node is tainted or was stored."""
+    changed_at = record.pods[pod["metadata"]["uid"]][-1].at
+    holders = record.holders.get(EVICTOR)
+    leader = holders[-1].item["user"] if holders else None
+    started_at = min((at for user, at in record.fresh_starts if user == leader), default=-math.inf)
+    if started_at + _LOADING_SECONDS < changed_at.start or no_execute(node):
+        return True
+    return any(
+        pod["spec"].get("nodeName") in versions[index].item
+        for versions in record.stored.values()
+        for index in current_during(versions, Span(changed_at.end, now))
+    )
 
 
 def _owed_to_nodes(record: Record) -> Iterator[tuple[str, Json]]:

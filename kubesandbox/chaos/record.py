@@ -1,5 +1,6 @@
 """What really happened in a run, whether simulated or read from an audit log. Times are seconds on one clock."""
 
+import json
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -63,12 +64,18 @@ class Record:
     """When each process started, or came out of an outage."""
     holders: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By executable: its Lease, as `{"user": ...}`."""
+    stored: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
+    """By ConfigMap: the stored clocks' records, by node."""
     writes: list[tuple[str, Sender]] = field(default_factory=list)
     """Every write by a controller, bar the election's, with its executable."""
 
     def note_policy(self, name: str, spec: Json | None, at: Span) -> None:
         others = {other: each for other, each in self.policies[-1].item.items() if other != name}
         self.policies.append(Version(others if spec is None else others | {name: spec}, at))
+
+    def note_config_map(self, name: str, item: Json | None, at: Span) -> None:
+        if name.startswith(f"{EVICTOR}-clocks-"):
+            self.stored[name].append(Version(json.loads(item["data"]["clocks.json"])["nodes"] if item else {}, at))
 
     def note_holder(self, executable: str, user: str | None, at: Span) -> None:
         holders = self.holders[executable]

@@ -67,23 +67,23 @@ _UNCONDITIONAL_MARK = Edit("taintmanager.conditions:status_patch", '"metadata": 
 _UNCONDITIONAL_DELETE = Edit(_EVICTIONS + "_write", "marked.path(), options", "marked.path(), {}")
 
 MUTANTS = {
-    "node-reread": Mutant(51, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
+    "node-reread": Mutant(151, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
     "policy-reread": Mutant(
-        153,
+        73,
         "held early unapproved",
         Edit("taintmanager.look:Look.confirm", "world.policies.items != fresh_policies", "False"),
     ),
-    "mark-preconditions": Mutant(12, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
-    "delete-preconditions": Mutant(96, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
+    "mark-preconditions": Mutant(32, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
+    "delete-preconditions": Mutant(86, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
-        254,
+        104,
         _UNDUE,
         Edit(_EVICTIONS + "_stands", " and self._is_due(attempt)", ""),
         Edit("taintmanager.scheduler:Scheduler._step", "case.job.cancel()", "pass"),
     ),
-    "approval-expiry": Mutant(434, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
-    "hold-on-hook-failure": Mutant(14, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
+    "approval-expiry": Mutant(64, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
+    "hold-on-hook-failure": Mutant(34, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
     # A member that starts to leave voids the counts of reviews under way, which alone would also keep the quorum.
     "group-turns": Mutant(
         15,
@@ -95,25 +95,25 @@ MUTANTS = {
         "mark-left",
         Edit("taintmanager.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
-    "retries": Mutant(16, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
-    "history-replay": Mutant(387, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
-    "clock-calibration": Mutant(377, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant(197, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "retries": Mutant(36, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
+    "history-replay": Mutant(1247, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
+    "clock-calibration": Mutant(72, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-fence": Mutant(7, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "full-time-when-bound-late": Mutant(
-        42, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
+        2, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        151,
+        41,
         "early",
         Edit("taintmanager.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.world:World._node_changed", "self.set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant(18, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(58, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        418, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
+        298, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
     ),
     "taint-patch-version": Mutant(
-        29,
+        359,
         "foreign-taint",
         Edit("nodelifecycle.taints:Edit.patch", '"resourceVersion": str(node.version)', ""),
     ),
@@ -125,7 +125,7 @@ MUTANTS = {
         Swap("nodelifecycle.leases.Leases.poll_if_stalled", lambda self: None),
     ),
     "blind-time": Mutant(
-        49,
+        29,
         "live-node",
         Swap("nodelifecycle.sight.Sight.observed", lambda self, now: now),
         Swap("nodelifecycle.sight.Sight.may_judge", lambda self, now: True),

@@ -30,7 +30,7 @@ class Theme(NamedTuple):
 
 THEMES = (
     Theme("everything", {}, (EVICTOR, TAINTER)),
-    Theme("stale nodes", {"taint": 3, "untaint": 3, "stall_watches": 3, "replace_node": 1}, watches=(("nodes",),)),
+    Theme("stale nodes", {"taint": 3, "untaint": 3, "stall_watches": 3, "replace_node": 2}, watches=(("nodes",),)),
     Theme(
         "stale pods", {"taint": 2, "replace_pod": 4, "edit_tolerations": 3, "stall_watches": 3}, watches=(("pods",),)
     ),

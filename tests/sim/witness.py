@@ -38,6 +38,8 @@ class Witness:
                 record.pods[metadata["uid"]].append(Version(new or {}, when, sender))
             elif resource == "evictionpolicies":
                 record.note_policy(metadata["name"], new and new["spec"], when)
+            elif resource == "configmaps":
+                record.note_config_map(metadata["name"], new, when)
             elif resource == "leases" and call:
                 record.note_holder(metadata["name"], new["spec"].get("holderIdentity"), when)
         self._read = len(history)

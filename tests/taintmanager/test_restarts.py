@@ -30,7 +30,7 @@ def test_repeated_restarts_neither_reset_nor_shorten_a_deadline(sim):
         manager.crash()
         manager = started(sim)
     sim.advance(100)
-    assert sim.evicted_at == {"db": on_time(1005)}
+    assert 1005 <= sim.evicted_at["db"] < 1006  # Each of the twenty hand-overs may round up by 50 ms.
 
 
 @pytest.mark.parametrize("standby_starts_at", [0, 300])
@@ -50,15 +50,16 @@ def test_a_standby_takes_over_the_deadline(sim, standby_starts_at):
     assert sim.evicted_at == {"db": on_time(1010)}
 
 
-@pytest.mark.parametrize(("first", "second"), [(-3600, 3600), (3600, -3600), (0, 30)])
-def test_hosts_with_wrong_clocks_agree_within_seconds_and_never_early(sim, first, second):
+@pytest.mark.parametrize(("first", "second"), [(-3600, 3600), (3600, -3600), (0, 30), (-0.4, 0.4), (0, 0.9)])
+def test_hosts_with_wrong_clocks_agree_and_are_never_early(sim, first, second):
+    sim.advance(0.05)
     manager = started(sim, skew=first)
     sim.taint("a", "x")
     sim.advance(50)
     manager.crash()
     started(sim, skew=second)
     sim.advance(1100)
-    assert 1005 <= sim.evicted_at["db"] < 1009.1
+    assert sim.evicted_at == {"db": on_time(1005.05)}
 
 
 @pytest.mark.parametrize(
@@ -173,6 +174,16 @@ def test_a_backlog_waits_for_the_settle_period_after_an_outage_in_which_some_ans
         rule.end()
     sim.advance(200)
     assert 690 <= sim.evicted_at["db"] < 695
+
+
+def test_a_node_that_recovers_and_relapses_under_its_old_taint_still_has_the_settle_period(sim):
+    kill_node(sim, "a")
+    started(sim)
+    sim.set_ready("a", "True")
+    sim.advance(5)
+    sim.set_ready("a", "Unknown")
+    sim.advance(200)
+    assert sim.evicted_at == {"db": on_time(90)}
 
 
 def test_a_forward_step_of_the_servers_clock_shortens_no_deadline_at_a_failover(sim):
