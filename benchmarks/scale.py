@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import click
@@ -18,9 +18,11 @@ from benchmarks.traffic import Heartbeats
 from kubesandbox import objects
 from kubesandbox.audit import Request
 from kubesandbox.cluster import Cluster
+from kubesandbox.waiting import wait_for
 
 _LOST_SHARE = 0.32
 _HEARTBEAT_SECONDS = 10
+_TAINTED = "node_collector_evictions_total"
 _HELD_NODES = 5
 _MOST_MEGABYTES = 200
 _RENEW_DEADLINE_SECONDS = 10
@@ -33,7 +35,7 @@ _FIXED_GROWTH_MEGABYTES = 10
 @click.option("--pods-per-node", type=click.IntRange(1, 110), default=30)
 @click.option("--grace", type=click.IntRange(20), default=50, help="--node-monitor-grace-period, in seconds.")
 @click.option("--toleration", type=click.IntRange(0), default=120, help="Seconds that pods tolerate a health taint.")
-@click.option("--outage", type=click.IntRange(30), default=300, help="Seconds to watch after the zone falls silent.")
+@click.option("--outage", type=click.IntRange(30), default=300, help="Seconds to watch the lost zone, at least.")
 @click.option("--profile", type=click.Choice(["steady", "outage"]), multiple=True, help="Run py-spy during this part.")
 @output_option
 def main(
@@ -62,13 +64,16 @@ def main(
         for process in processes.values():
             wait_loaded(process)
 
-        def watch(part: str, seconds: float) -> dict[str, dict[str, float]]:
+        def watch(part: str, seconds: float, until: Callable[[], bool] = lambda: True) -> dict[str, dict[str, float]]:
             with contextlib.ExitStack() as profiles:
                 for process in processes.values():
                     profiles.enter_context(profiler.recording(part, process))
                 before = {role: meters.cpu_seconds(process) for role, process in processes.items()}
-                sent = heartbeats.sent
+                sent, started = heartbeats.sent, time.monotonic()
                 time.sleep(seconds)
+                with contextlib.suppress(TimeoutError):  # A check will say what was left undone.
+                    wait_for(until, timeout=2 * seconds, interval=5)
+                seconds = time.monotonic() - started
                 return {
                     role: {
                         "peak_megabytes": meters.peak_megabytes(process),
@@ -82,7 +87,7 @@ def main(
         steady = watch("steady", grace + 10)  # Long enough for a tainter that cannot keep up to declare a node dead.
         steps.begin(f"{len(lost):,} nodes are silent")
         heartbeats.silent, silent_at = lost_nodes, time.time()
-        after = watch("outage", outage)
+        after = watch("outage", outage, lambda: processes[TAINTER].metric(_TAINTED) >= len(lost))
         ended_at = time.time()
         server_megabytes = meters.peak_megabytes(cluster.apiserver)
 
@@ -113,7 +118,7 @@ def main(
         f"{machine()}; {nodes:,} nodes and {nodes * pods_per_node:,} pods of {stage.pod_bytes / 1000:.1f} kB, "
         f"for which the API server took {server_megabytes / 1000:.1f} GB. "
         f"{len(lost):,} nodes with {len(lost_pods):,} pods were "
-        f"silent for {outage} s, with a grace period of {grace} s and tolerations of {toleration} s.",
+        f"silent for {ended_at - silent_at:.0f} s, with a grace period of {grace} s and tolerations of {toleration} s.",
         table(("Part", "Process", "Peak memory", "CPU"), costs),
         table(("Work done in the outage", "Objects", "First after", "Last after"), progress),
     ]

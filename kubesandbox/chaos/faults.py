@@ -119,10 +119,12 @@ class Faults:
         return True
 
     def _restart_etcd(self) -> bool:
-        seconds = self._dice.choice([0, 3])
+        seconds = self._dice.choice([0, 0, 3, OUTAGE_SECONDS])
         self._stage.tell(f"kill etcd for {seconds}s")
         self._cluster.etcd.kill()
         time.sleep(seconds)
+        if seconds >= OUTAGE_SECONDS:
+            self._stage.notes.fresh_starts += [(each.user, time.time()) for each in self._stage.replicas]
         self._forget(self._cluster.restart_etcd)
         return True
 
