@@ -97,7 +97,7 @@ def _report(plan: Plan, pod_bytes: int, rows: Collection[str], rounds: Sequence[
     costs = [outcome for row in COSTS if (outcome := summarize(row, rounds)).medians]
     caption = (
         f"{machine()}; {plan.nodes:,} nodes and {len(plan.seats):,} pods of {pod_bytes / 1000:.1f} kB; "
-        f"medians of {len(rounds)} round{'s' * (len(rounds) > 1)}."
+        f"{plan.event_rate:g} updates and heartbeats a second; medians of {len(rounds)} round{'s' * (len(rounds) > 1)}."
     )
     header = ("Measure", *TITLES.values())
     paragraphs = [

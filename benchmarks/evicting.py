@@ -79,14 +79,17 @@ class Evicting:
 
     def _node(self, contender: str, process: Service) -> None:
         started = self._taint(self._plan.full)
-        self._round.record("node", contender, max(self._wait_deleted(process.name, self._plan.full).values()) - started)
+        self._round.record("node", contender, self._wait_evicted(process.name, self._plan.full) - started)
         self._record_requests(contender, process.name)
         self._stage.taint([FULL_NODE], None)
 
     def _record_requests(self, contender: str, user: str) -> None:
-        self._wait_events(user, len(self._plan.full))
         count = sum(request.resource != "leases" for request in self._cluster.audit(user=user))
         self._round.record("eviction-requests", contender, count / len(self._plan.full))
+
+    def _wait_evicted(self, user: str, seats: Sequence[Seat]) -> float:
+        """When the last write ended. Putting events off would beat a bare client that writes them as it goes."""
+        return max(*self._wait_deleted(user, seats).values(), self._wait_events(user, len(seats)))
 
     def _wait_events(self, user: str, count: int) -> float:
         """Return when the user's last event was written, once there are `count` or it has stopped writing them."""
@@ -94,6 +97,8 @@ class Evicting:
         while True:
             times = [request.answered_at for request in self._cluster.audit(resource="events", user=user)]
             if len(times) >= count or time.time() - max(asked_at, *times, 0) > _EVENT_PAUSE_SECONDS:
+                if user == EVICTOR and len(times) < count:
+                    raise RuntimeError(f"{user} wrote only {len(times)} events for {count} evictions")
                 return max(times, default=0)
             time.sleep(0.25)
 
@@ -119,10 +124,8 @@ class Evicting:
         """Pods a second, and CPU seconds for each."""
         before = meters.cpu_seconds(process)
         started = self._taint(self._plan.batch)
-        deleted = self._wait_deleted(process.name, self._plan.batch)
-        # Putting events off until the end would beat a bare client that writes them as it goes.
-        ended = max(*deleted.values(), self._wait_events(process.name, len(deleted)))
-        return len(deleted) / (ended - started), (meters.cpu_seconds(process) - before) / len(deleted)
+        ended, count = self._wait_evicted(process.name, self._plan.batch), len(self._plan.batch)
+        return count / (ended - started), (meters.cpu_seconds(process) - before) / count
 
     def _taint(self, seats: Sequence[Seat]) -> float:
         """Returns when the first taint was sent."""

@@ -57,7 +57,7 @@ def follow(
         cluster.forget_audit()
         with profiled("heartbeat", tainters):
             before, sent, started = _cpu_seconds(tainters), heartbeats.sent, time.monotonic()
-            time.sleep(plan.window_seconds)
+            time.sleep(3 * plan.window_seconds)  # By default a minute, the longest period of any routine request.
             for name, used in _cpu_seconds(tainters).items():
                 into.record("heartbeat", name, (used - before[name]) / (heartbeats.sent - sent) * 1e6)
             minutes = (time.monotonic() - started) / 60

@@ -26,8 +26,11 @@ _TAINTED = "node_collector_evictions_total"
 _HELD_NODES = 5
 _MOST_MEGABYTES = 200
 _RENEW_DEADLINE_SECONDS = 10
-_FIXED_GROWTH_MEGABYTES = 10
+_FIXED_GROWTH_MEGABYTES = 15
 """Connections, buffers and the bounded memory of recent events."""
+_KILOBYTES_PER_POD = {EVICTOR: 3, TAINTER: 1}
+"""Under twice what is needed, so that keeping all three zones' pods would fail."""
+_NOTICE_SECONDS = 15
 
 
 @click.command(context_settings={"show_default": True})
@@ -96,16 +99,18 @@ def main(
         achieved = steady[TAINTER]["heartbeat_rate"]
         checks = [
             Check(f"The nodes sent {rate:g} heartbeats a second", figure(achieved), achieved >= 0.97 * rate),
+            _notice_check(requests, silent_at + grace),
             *(_lease_check(role, requests, ended_at) for role in processes),
             *_node_checks(cluster, requests, lost_nodes, lost_pods, heartbeats.longest_gap_seconds),
         ]
     for role in processes:
         small, large = steady[role]["peak_megabytes"], after[role]["peak_megabytes"]
-        allowed = _FIXED_GROWTH_MEGABYTES + len(lost_pods) * stage.pod_bytes / 1e6
+        allowed = _FIXED_GROWTH_MEGABYTES + len(lost_pods) * _KILOBYTES_PER_POD[role] / 1e3
+        limit = f"{_FIXED_GROWTH_MEGABYTES} MB and {_KILOBYTES_PER_POD[role]} kB for each affected pod"
         seen = f"{figure(large - small, 'MB')}, or {figure((large - small) * 1e3 / len(lost_pods), 'kB')} for each"
         checks += [
             Check(f"`{role}` is under 200 MB with few nodes tainted", figure(small, "MB"), small < _MOST_MEGABYTES),
-            Check(f"`{role}` grows by no more than the affected pods' JSON and 10 MB", seen, large - small <= allowed),
+            Check(f"`{role}` grows by at most {limit}", seen, large - small <= allowed),
         ]
     progress = _progress(requests, silent_at)
     parts = {"All nodes alive": steady, "Zone lost": after}
@@ -129,6 +134,14 @@ def longest_gap(times: Sequence[float], until: float) -> float:
     """Infinite if there are no times."""
     moments = [*sorted(at for at in times if at < until), until]
     return max((later - earlier for earlier, later in itertools.pairwise(moments)), default=float("inf"))
+
+
+def _notice_check(writes: Sequence[Request], expected_at: float) -> Check:
+    """A tainter that had fallen behind would still be reading the lost nodes' last heartbeats."""
+    times = (each.answered_at for each in writes if (each.resource, each.subresource) == ("nodes", "status"))
+    late = min(times, default=float("inf")) - expected_at
+    claim = f"The first silent node was noticed within {_NOTICE_SECONDS} s of the grace period"
+    return Check(claim, f"{late:+.1f} s", late < _NOTICE_SECONDS)
 
 
 def _lease_check(role: str, writes: Sequence[Request], ended_at: float) -> Check:
@@ -161,7 +174,7 @@ def _node_checks(
 def _progress(writes: Sequence[Request], since: float) -> list[tuple[str, ...]]:
     kinds = {
         "Nodes declared Unknown": (TAINTER, "patch", "nodes", "status"),
-        "Nodes tainted": (TAINTER, "patch", "nodes", ""),
+        "Nodes given any taint": (TAINTER, "patch", "nodes", ""),
         "Pods marked not ready": (TAINTER, "patch", "pods", "status"),
         "Pods evicted": (EVICTOR, "delete", "pods", ""),
     }

@@ -1,6 +1,6 @@
 """`python -m benchmarks.soak`: nodes fail and return over and over, a hook vetoes, and memory must stay flat.
 
-The pods are replaced after every cycle, so that anything remembered by UID shows as growth.
+The pods are replaced after every cycle, so that whatever is remembered by UID adds up.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _HELD = "taintmanager.dev/EvictionHeld"
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--seconds", type=click.IntRange(1), default=150, help=f"It runs at least {_FEWEST_CYCLES} cycles.")
+@click.option("--seconds", type=click.IntRange(1), default=600, help=f"It runs at least {_FEWEST_CYCLES} cycles.")
 @click.option("--pods-per-node", type=click.IntRange(1, 110), default=25)
 @click.option("--profile", is_flag=True, help="Run py-spy on both processes.")
 @output_option
@@ -62,7 +62,10 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
             for process in processes:
                 samples[process.name].append(meters.resident_megabytes(process))
         deleted = stage.deletions(EVICTOR)
-    checks = [Check("No vetoed pod was deleted", f"{len(deleted)} deleted", not deleted), *_flatness(samples)]
+    checks = [
+        Check("No vetoed pod was deleted", f"{len(deleted)} deleted", not deleted),
+        *_flatness(samples, pods_per_node),
+    ]
     caption = (
         f"{machine()}; {cycles} cycles in {elapsed:.0f} s, in each of which {_FAILING} nodes failed and returned, "
         f"and {_FAILING * pods_per_node} new pods were vetoed and released."
@@ -96,12 +99,13 @@ def last_quarters(samples: Sequence[float]) -> tuple[float, float]:
     return statistics.median(samples[-2 * quarter : -quarter]), statistics.median(samples[-quarter:])
 
 
-def _flatness(samples: Mapping[str, Sequence[float]]) -> list[Check]:
+def _flatness(samples: Mapping[str, Sequence[float]], pods_per_node: int) -> list[Check]:
     checks = []
     for role, megabytes in samples.items():
         earlier, later = last_quarters(megabytes)
         claim = f"`{role}` grows by under {_MOST_GROWTH_MEGABYTES:g} MB from the third quarter to the last"
-        seen = f"{figure(earlier)} to {figure(later, 'MB')}, from {figure(megabytes[0], 'MB')} after one cycle"
+        pods = len(megabytes) // 4 * _FAILING * pods_per_node
+        seen = f"{figure(earlier)} to {figure(later, 'MB')}, or {(later - earlier) * 1e6 / pods:.0f} bytes for each pod"
         checks.append(Check(claim, seen, later - earlier < _MOST_GROWTH_MEGABYTES))
     return checks
 

@@ -21,7 +21,8 @@ def posted_status(old: Node, new: Node) -> bool:
     before, after = old.condition("Ready"), new.condition("Ready")
     if after is None or after.status == UNKNOWN:
         return False
-    return before is None or before.status == UNKNOWN or before.last_heartbeat_time != after.last_heartbeat_time
+    # The time counts whole seconds, so two posts can share one.
+    return before is None or before.status != after.status or before.last_heartbeat_time != after.last_heartbeat_time
 
 
 class Heartbeats:

@@ -67,8 +67,6 @@ class Case:
     is_interruptible: bool = False
     gate: Gate | None = None
     waiting_since: float = math.inf
-    line_fillings: int = 0
-    """Of the line that it waits for, when it was last looked at."""
     told: Hold | float | Step | None = None
     """What was last said of it: why it is held, its deadline, or just that something is pending."""
 

@@ -13,7 +13,7 @@ class Gate:
     """
 
     def __init__(self, places: int, on_room: Callable[["Gate"], None], excuse: Hold | None = None) -> None:
-        self._places = places
+        self.places = places
         self._on_room = on_room
         self.excuse = excuse
         """What to write on a pod that waits here for long."""
@@ -21,12 +21,10 @@ class Gate:
         self.waiting: OrderedDict[str, None] = OrderedDict()
         self.queues: deque[Gate] = deque([self])
         """Itself and the pairs that it is part of. They take turns at being first to hear of a free place."""
-        self.fillings = 0
-        """How often it has been full."""
 
     @property
     def has_room(self) -> bool:
-        return self.taken < self._places
+        return self.taken < self.places
 
     def join(self, uid: str, *, first: bool = False) -> None:
         """Someone who is already waiting keeps their position."""
@@ -36,7 +34,6 @@ class Gate:
 
     def take(self) -> None:
         self.taken += 1
-        self.fillings += not self.has_room
 
     def give_back(self) -> None:
         self.taken -= 1
@@ -60,7 +57,8 @@ class Pair(Gate):
 
     @property
     def has_room(self) -> bool:
-        return self.hook.has_room and self.line.has_room
+        # Each review under way may need a place, and approvals would expire in an overfilled line.
+        return self.hook.has_room and self.line.taken + self.hook.taken < self.line.places
 
 
 class Places:

@@ -1,7 +1,7 @@
 """Every line that a due pod can wait in. Each hook and each group has its own, so one delays only its own pods."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from taintmanager import reviewers
@@ -11,7 +11,8 @@ from taintmanager.groups import Group
 from taintmanager.objects import Pod
 from taintmanager.settings import HookSpec
 
-_FAST_PLACES = 64
+_FAST_PLACES = 96
+"""As many as write at once, twice over, and one hook's reviews."""
 _PACED_SECONDS = 2
 """How much slow-paced work is approved ahead. More would wait so long that approvals expire."""
 _SMALL_JOBS = 8
@@ -47,8 +48,8 @@ class Lines:
         known = (each for each in hook.queues if isinstance(each, Pair) and each.line is line)
         return next(known, None) or Pair(hook, line)
 
-    def paced_uids(self) -> list[str]:
-        return [uid for queue in self.paced.queues for uid in queue.waiting]
+    def paced_uids(self) -> Iterator[str]:
+        return (uid for queue in self.paced.queues for uid in queue.waiting)
 
     def for_group(self, group: Group) -> Gate:
         if group not in self._turns:

@@ -156,11 +156,8 @@ class Scheduler:
     def _excuse(self, case: Case, gate: Gate, now: float) -> float:
         """Say why the pod waits, once it has for long. Return when to look again."""
         waited = now - case.waiting_since
-        # While the line keeps filling up, evictions are the limit and not the hook. A note would only slow them.
-        is_line_busy = False
-        if isinstance(gate, Pair):
-            is_line_busy = gate.line.fillings != case.line_fillings or not gate.line.has_room
-            case.line_fillings = gate.line.fillings
+        # While more pods are in the line than at the hook, evictions are the limit. A note would only slow them.
+        is_line_busy = isinstance(gate, Pair) and gate.line.taken >= gate.hook.taken
         if waited < _EXCUSE_SECONDS:
             return case.waiting_since + _EXCUSE_SECONDS
         if is_line_busy:

@@ -161,12 +161,9 @@ class Term:
     async def _keep_house(self) -> None:
         index = self._world.node_index
         while True:
-            had_room = len(self._brake.fast) < self._brake.limit()
             await asyncio.sleep(_TALLY_SECONDS)
             self._brake.expire()
-            if not had_room and len(self._brake.fast) < self._brake.limit():
-                paced = self._scheduler.lines.paced_uids()
-                self._scheduler.look_at([case for uid in paced if (case := self._scheduler.cases.get(uid))])
+            self._offer_fast_places()
             if index is not (index := self._world.node_index):  # A zone's disk is local while the zone has one node.
                 cases = self._scheduler.cases.values()
                 self._scheduler.look_at(case for case in cases if case.ties and any(case.ties.values()))
@@ -174,6 +171,17 @@ class Term:
             self._journal.check_nodes()
             self._rivals.check_survivors()
             self._metrics.tally = self._tally()
+
+    def _offer_fast_places(self) -> None:
+        """To as many paced nodes as there is room for, since looking at a whole lost zone takes seconds."""
+        room, cases = self._brake.limit() - len(self._brake.fast), self._scheduler.cases
+        nodes: set[str] = set()
+        for uid in self._scheduler.lines.paced_uids():
+            if len(nodes) >= room:
+                break
+            if case := cases.get(uid):
+                nodes.add(case.pod.node)
+        self._scheduler.look_at(cases[uid] for node in sorted(nodes) for uid in self._world.pods.on(node))
 
     def _tally(self) -> Tally:
         now, lines = self._clock.now(), self._scheduler.lines

@@ -81,8 +81,28 @@ def test_reviewed_and_unreviewed_pods_share_the_pace(sim):
     for node in nodes:
         sim.taint(node, "y" if node < "n15" else "x")
     sim.advance(20)
-    assert losses(sim).keys() & set(nodes[2:15])
-    assert losses(sim).keys() & set(nodes[15:])
+    unreviewed, reviewed = (sum(losses(sim)[node] for node in part) for part in (nodes[2:15], nodes[15:]))
+    assert min(unreviewed, reviewed) > 60
+
+
+def test_no_approval_expires_at_a_slow_pace(sim):
+    nodes = fill(sim, 5, 30)
+    started(sim, replace(HOOKED, pod_eviction_rate=1))
+    for node in nodes:
+        sim.taint(node, "x")
+    sim.advance(100)
+    assert sorted(review.pod.name for review in sim.hook.reviews()) == sorted(sim.evicted_at)
+    assert sim.surviving_pods() == set()
+
+
+def test_a_place_that_is_freed_just_after_the_last_was_taken_is_offered(sim):
+    nodes = fill(sim, 3, 1)
+    started(sim, Settings(pod_eviction_rate=0))
+    for node, pause in zip(nodes, (0.5, 299.6, 0.1), strict=True):
+        sim.advance(pause)
+        sim.taint(node, "x")
+    sim.advance(2)
+    assert sim.surviving_pods() == set()
 
 
 @pytest.mark.parametrize("held_by", ["veto", "admission"])
