@@ -43,6 +43,7 @@ T = TypeVar("T", bound=Placed)
 class _Tracked(Generic[T]):
     pods: dict[str, T] = field(default_factory=dict)
     listed_version: int | None = None
+    listed_era: int | None = None
     backlog: list[tuple[str, int, T | None]] | None = None
     """Events that arrived while a list was in flight."""
 
@@ -93,6 +94,10 @@ class NodePods(Generic[T]):
 
     def is_listed(self, node: str) -> bool:
         return node in self._nodes and self._nodes[node].listed_version is not None
+
+    def is_current(self, node: str) -> bool:
+        """Whether it has been listed since the watch last lost events."""
+        return node in self._nodes and self._nodes[node].listed_era == self._era
 
     def on(self, node: str) -> Mapping[str, T]:
         """By UID."""
@@ -146,7 +151,7 @@ class NodePods(Generic[T]):
             self._put(tracked, uid, tracked.pods[uid].version, None)
         for uid, pod in pods.items():
             self._put(tracked, uid, pod.version, pod)
-        tracked.listed_version = version
+        tracked.listed_version, tracked.listed_era = version, era
         self.on_listed(node)
 
     async def _read(self, node: str) -> tuple[dict[str, T], int]:

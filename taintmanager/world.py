@@ -48,6 +48,8 @@ class World:
         self.settling = Settling(math.inf, math.inf)
         self.ranked_policies: tuple[Policy, ...] = ()
         self.not_ready_nodes = 0
+        self.unanswered: dict[object, tuple[str, float]] = {}
+        """Our writes to pods that may yet land, each with its node and until when."""
         self.has_policies = asyncio.Event()
         self.knows_time = asyncio.Event()
         self._needs_namespaces = asyncio.Event()
@@ -166,11 +168,14 @@ class World:
             self.listener.rules_changed(None if self.namespaces.relisting else namespace.name)
 
     async def _tidy(self) -> None:
-        """Forget the pods of an untainted node, once nothing of ours is left on them."""
+        """Forget the pods of an untainted node, once nothing of ours is left on them or on its way."""
         done_before: set[str] = set()
         while True:
             await asyncio.sleep(_TIDY_SECONDS)
-            done = {name for name in self.pods.nodes if name not in self.clocks and self._is_clean(name)}
+            heard_at = self.pods.watch.heard_at
+            self.unanswered = {write: each for write, each in self.unanswered.items() if each[1] > heard_at}
+            needed = self.clocks.keys() | {node for node, _ in self.unanswered.values()}
+            done = {name for name in self.pods.nodes if name not in needed and self._is_clean(name)}
             for name in sorted(done & done_before):
                 pods = list(self.pods.on(name).values())
                 self.pods.untrack(name)
@@ -180,7 +185,7 @@ class World:
 
     def _is_clean(self, name: str) -> bool:
         pods = self.pods.on(name).values()
-        return self.pods.is_listed(name) and all(pod.is_terminating or not conditions.written(pod) for pod in pods)
+        return self.pods.is_current(name) and all(pod.is_terminating or not conditions.written(pod) for pod in pods)
 
 
 def _parse_policy(raw: msgspec.Raw) -> Policy:

@@ -132,17 +132,20 @@ def _hooks_objection(record: Record, pod: Json, sender: Sender, landed: Span) ->
     approvals = [each for each in decisions if each.decision == "approve" and each.at >= max(oldest, vetoed_at)]
     if not approvals:
         return "unapproved"
-    if (
-        _group(pod)
-        and _standing_members(record, pod, Span(approvals[0].asked_at - _LIST_SECONDS, landed.start)) < QUORUM
-    ):
-        return "quorum"
-    return None
+    span = Span(approvals[0].asked_at - _LIST_SECONDS, landed.start)
+    return "quorum" if _group(pod) and _standing_members(record, pod, span, sender.sent) < QUORUM else None
 
 
-def _standing_members(record: Record, pod: Json, span: Span) -> int:
-    """The other members that were ready at some moment of `span`, less those evicted by its end."""
-    evicted = {each["metadata"]["uid"] for each, write in record.evictions() if write.at.end < span.end}
+def _standing_members(record: Record, pod: Json, span: Span, sent: Span) -> int:
+    """The other members that were ready at some moment of `span`, less those evicted by its end.
+
+    One that goes unasked, as under `maxHold`, may overtake a delete on its way: it would have gone after it as well.
+    """
+    evicted = {
+        objects.uid_of(each)
+        for each, write in record.evictions()
+        if write.at.end < (span.end if _was_approved(record, objects.uid_of(each), write) else sent.end)
+    }
     return len(
         {
             versions[0].item["metadata"]["name"]
@@ -151,6 +154,11 @@ def _standing_members(record: Record, pod: Json, span: Span) -> int:
             if any(_is_ready(versions[index].item) for index in current_during(versions, span))
         }
     )
+
+
+def _was_approved(record: Record, uid: str, write: Version) -> bool:
+    answers = record.answers.get(uid, ())
+    return any(each.decision == "approve" and each.at <= write.at.end for each in answers)
 
 
 def _wrong_node_writes(record: Record) -> Iterator[Violation]:

@@ -200,6 +200,22 @@ def test_a_forward_step_of_the_servers_clock_shortens_no_deadline_at_a_failover(
     assert sim.evicted_at == {"db": on_time(1010), "late": pytest.approx(1111.5, abs=1.5)}
 
 
+def test_a_mark_that_lands_unseen_long_after_the_untaint_is_taken_back(sim):
+    manager = started(sim)
+    sim.inject(delay=20, times=1, verb="patch", resource="pods")
+    sim.taint("a", "untolerated")
+    sim.advance(1)
+    sim.untaint("a", "untolerated")
+    sim.advance(18)
+    manager.link.refuse()
+    sim.advance(2)
+    assert traces(sim.pod("db"))
+    sim.server.compact()
+    manager.link.resume()
+    sim.advance(10)
+    assert (traces(sim.pod("db")), sim.evictions) == (set(), [])
+
+
 def test_clocks_and_conditions_are_cleaned_up_even_if_the_node_recovered_while_we_were_down(sim):
     sim.add_policy("pause", action="Hold")
     manager = started(sim)
