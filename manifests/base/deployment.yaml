@@ -45,11 +45,11 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
-          # No limits: the work peaks in an outage, the worst time to be throttled or killed.
+          # Sized in docs/performance.md. No limits: an outage is the worst time to be throttled or killed.
           resources:
             requests:
               cpu: 100m
-              memory: 128Mi
+              memory: 256Mi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
