@@ -19,7 +19,8 @@ GUIDE = (ROOT / "docs/operating.md").read_text()
 KUBEADM = "/etc/kubernetes/manifests/kube-controller-manager.yaml"
 BUILT_IN = "kube-controller-manager"
 # With no machine behind these nodes, the tainter and the pod collector would be right to step in.
-CONTROLLERS = "--controllers=*,-node-lifecycle-controller,-pod-garbage-collector-controller,-deployment-controller"
+CONTROLLERS = "--controllers=*,-pod-garbage-collector-controller,-deployment-controller"
+PATIENT = ("--node-monitor-grace-period=1h", "--node-startup-grace-period=1h", "--kube-api-qps=500")
 
 
 def blocks(heading, language="sh", page=GUIDE):
@@ -59,7 +60,7 @@ class Operator:
         self.cluster.api.delete("pods", objects.name_of(pod), "kube-system", gracePeriodSeconds=0)
         self.cluster.create(pod)
         [flag] = pod["spec"]["containers"][0]["command"][1:]
-        self.built_in = self.cluster.start_controller_manager([flag.partition("=")[2]], "--kube-api-qps=500")
+        self.built_in = self.cluster.start_controller_manager([flag.partition("=")[2]], *PATIENT)
         # It starts its controllers in turn, so this shows that it is past the evictor.
         wait_for(lambda: re.search("Caches are synced.*garbage collector", self.built_in.logs()), timeout=120)
 

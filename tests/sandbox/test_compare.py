@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from kubesandbox.binaries import kubernetes_version
 from kubesandbox.compare import __main__ as command
 from kubesandbox.compare import catalogue, runner
 from kubesandbox.compare.differences import INTENDED
@@ -17,17 +18,21 @@ KNOWN = Difference("still there", "It forgets")
 
 def test_each_controller_works_beside_the_other_built_in_and_a_real_fault_fails_its_row():
     # One test, because the scenarios mostly wait, and can do that side by side.
-    evictor, together = catalogue.select(["overflow", "our-tainter", "our-evictor"])
-    programme = [*((act, act.ours) for act in together.acts), (evictor.acts[0], BUILTIN)]
+    tainter, together = catalogue.select(["clock-step", "our-tainter", "our-evictor"])
+    programme = [*((act, act.ours) for act in together.acts), (tainter.acts[0], BUILTIN)]
 
-    outcomes = {}
+    outcomes, logs = {}, {}
     for each in runner.perform(programme, lanes=3):
         print(f"--- {each.act.name}\n{each.logs}")
         outcomes |= each.outcomes
+        logs[each.act.name] = each.logs
 
+    # As docs/install.md warns, that version's evictor cannot work without the built-in tainter.
+    stands_alone = not kubernetes_version().startswith("1.29.")
+    assert ("Index with name spec.nodeName does not exist" not in logs["our-tainter"]) == stands_alone
     holding = {name: getattr(seen, "holds", seen) for name, seen in outcomes.items()}
-    assert holding == {"our-tainter": True, "our-evictor": True, "overflow": False}, outcomes
-    assert re.fullmatch(INTENDED["overflow"].symptom, outcomes["overflow"].text)
+    assert holding == {"our-tainter": stands_alone, "our-evictor": True, "clock-step": False}, outcomes
+    assert re.fullmatch(INTENDED["clock-step"].symptom, outcomes["clock-step"].text)
 
 
 def test_a_row_does_not_pass_beside_a_controller_that_crashed(cluster):
