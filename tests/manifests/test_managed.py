@@ -101,9 +101,9 @@ def test_the_fence_holds_where_all_controllers_are_one_user_and_stops_none_of_th
     cluster.add_pod("unlabelled", "a")
     cluster.add_pod("marked-by-us", "b", labels=MANAGED)
     cluster.api.patch("pods", "marked-by-us", mark("DeletionByTaintManager"), subresource="status", kind="strategic")
-    cluster.start_controller_manager(BUILTIN_EVICTOR, user=SHARED_USER)
+    cluster.taint("a", BROKEN)  # First, since an older built-in evictor misses new taints without its tainter.
 
-    cluster.taint("a", BROKEN)
+    cluster.start_controller_manager(BUILTIN_EVICTOR, user=SHARED_USER)
 
     wait_refused(cluster, SHARED_USER, "managed")
     wait_survivors(cluster, "managed", "marked-by-us")
