@@ -24,8 +24,9 @@ def peak_megabytes(process: Process) -> float:
     return _status_megabytes(process, "VmHWM")
 
 
-def resident_megabytes(process: Process) -> float:
-    return _status_megabytes(process, "VmRSS")
+def heap_megabytes(process: Process) -> float:
+    """Resident, less mapped files: the kernel can drop those at any time, which would hide a leak."""
+    return _status_megabytes(process, "RssAnon")
 
 
 def _status_megabytes(process: Process, field: str) -> float:

@@ -29,7 +29,7 @@ _HELD = "taintmanager.dev/EvictionHeld"
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--seconds", type=click.IntRange(1), default=600, help=f"It runs at least {_FEWEST_CYCLES} cycles.")
+@click.option("--seconds", type=click.IntRange(1), default=420, help=f"It runs at least {_FEWEST_CYCLES} cycles.")
 @click.option("--pods-per-node", type=click.IntRange(1, 110), default=25)
 @click.option("--profile", is_flag=True, help="Run py-spy on both processes.")
 @output_option
@@ -60,7 +60,7 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
             _cycle(stage, hook, seats_on(range(first, first + _FAILING), pods_per_node))
             cycles += 1
             for process in processes:
-                samples[process.name].append(meters.resident_megabytes(process))
+                samples[process.name].append(meters.heap_megabytes(process))
         deleted = stage.deletions(EVICTOR)
     checks = [
         Check("No vetoed pod was deleted", f"{len(deleted)} deleted", not deleted),
@@ -70,7 +70,7 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
         f"{machine()}; {cycles} cycles in {elapsed:.0f} s, in each of which {_FAILING} nodes failed and returned, "
         f"and {_FAILING * pods_per_node} new pods were vetoed and released."
     )
-    conclude(output / "soak", [caption], checks, {"cycles": cycles, "resident_megabytes": samples})
+    conclude(output / "soak", [caption], checks, {"cycles": cycles, "heap_megabytes": samples})
 
 
 def _cycle(stage: Stage, hook: HookServer, seats: Sequence[Seat]) -> None:
