@@ -25,7 +25,6 @@ _NODES = 20
 _FAILING = 4
 _FEWEST_CYCLES = 8
 _MOST_GROWTH_MEGABYTES = 1.0
-_HELD = "taintmanager.dev/EvictionHeld"
 
 
 @click.command(context_settings={"show_default": True})
@@ -79,7 +78,9 @@ def _cycle(stage: Stage, hook: HookServer, seats: Sequence[Seat]) -> None:
 
     def held() -> set[str]:
         lists = (cluster.api.items("pods", fieldSelector=f"spec.nodeName={node}") for node in nodes)
-        return {objects.name_of(pod) for pods in lists for pod in pods if objects.status_of(pod, _HELD) == "True"}
+        return {
+            objects.name_of(pod) for pods in lists for pod in pods if objects.status_of(pod, objects.HELD) == "True"
+        }
 
     hook.calls.clear()
     for node in nodes:

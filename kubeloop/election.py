@@ -112,7 +112,7 @@ class Election:
             else:
                 await self._send("PUT", self._path, Lease(self._lease.metadata, self._claim(self._lease.spec)))
         except ApiError as error:
-            self._has_failed |= error.status in (0, 429) or error.status >= 500
+            self._has_failed |= error.is_unavailable
             if error.status != 409 and str(error) != self._last_complaint:
                 self._last_complaint = str(error)
                 log.warning("cannot take or renew the Lease, and will keep trying", lease=self._path, cause=error)

@@ -41,6 +41,11 @@ class ApiError(Exception):
         return cls(status or parsed.code, parsed.message, parsed.details.causes if parsed.details else ())
 
     @property
+    def is_unavailable(self) -> bool:
+        """The server did not answer, or could not serve us. It says nothing about the object."""
+        return self.status in (0, 429) or self.status >= 500
+
+    @property
     def is_version_too_large(self) -> bool:
         return any(cause.reason == "ResourceVersionTooLarge" for cause in self.causes)
 

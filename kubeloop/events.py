@@ -98,7 +98,7 @@ class Recorder:
             series.failures += 1
             if error.status in (404, 409):  # It has expired, or an unanswered try did create it.
                 series.created = error.status == 409
-            is_passing = error.status in (0, 404, 409, 429) or error.status >= 500
+            is_passing = error.status in (404, 409) or error.is_unavailable
             if is_passing and series.failures < _TRIES and not isinstance(error, Withheld):
                 self._queue.retry(key)
                 return

@@ -16,8 +16,6 @@ from kubesandbox import objects
 from kubesandbox.api import Json
 from kubesandbox.remote import POWER_LABEL
 
-HELD = "taintmanager.dev/EvictionHeld"
-
 _MOST_PODS_SHOWN = 20
 _MOST_CHARACTERS = 200
 _STYLES = {"Ready": "green", "Pending": "yellow", "Terminating": "dim"}
@@ -47,7 +45,7 @@ def pod_line(pod: Json, taints_since: Sequence[tuple[Json, float]]) -> PodLine:
     if objects.is_terminating(pod):
         state, deadlines = "Terminating", []
         verdict = "evicted" if objects.status_of(pod, "DisruptionTarget") == "True" else ""
-    elif (held := objects.condition_of(pod, HELD)) and held["status"] == "True":
+    elif (held := objects.condition_of(pod, objects.HELD)) and held["status"] == "True":
         verdict = f"held: {held.get('message') or held.get('reason')}"
     elif pod["status"].get("phase") != "Running":
         state = pod["status"].get("phase", "Pending")

@@ -9,7 +9,7 @@ from rich.text import Text
 from kubesandbox import objects, workload
 from kubesandbox.api import Json
 from kubesandbox.audit import KUBELET_USER, Request
-from kubesandbox.board import HELD, Board
+from kubesandbox.board import Board
 from kubesandbox.playground import DATABASE_NODE, GRACE_SECONDS, TOLERATION_SECONDS, Playground, playground
 from kubesandbox.remote import set_power
 from kubesandbox.waiting import wait_for
@@ -59,7 +59,7 @@ def _play(running: Playground, board: Board, doomed: Sequence[Json], *, pause: f
         return next(each for each in running.nodes.items() if objects.name_of(each) == DATABASE_NODE)
 
     def database_is_held() -> bool:
-        return any(objects.status_of(pod, HELD) == "True" for pod in running.pods.items())
+        return any(objects.status_of(pod, objects.HELD) == "True" for pod in running.pods.items())
 
     def are_replaced() -> bool:
         elsewhere = [pod for pod in running.serving("web") if pod["spec"]["nodeName"] != DATABASE_NODE]
@@ -116,7 +116,7 @@ def judge(
             len(web_nodes) == workload.WEB_REPLICAS and DATABASE_NODE not in web_nodes
         ),
         f"{workload.DATABASE_POD} was held, and never marked for eviction": (
-            any(objects.status_of(pod, HELD) == "True" for pod in database_versions)
+            any(objects.status_of(pod, objects.HELD) == "True" for pod in database_versions)
             and not any(objects.condition_of(pod, "DisruptionTarget") for pod in database_versions)
         ),
         f"{workload.DATABASE_POD} is the same pod as before, and Ready": (

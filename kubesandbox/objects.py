@@ -8,6 +8,7 @@ from kubesandbox.api import Json
 
 NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+HELD = "taintmanager.dev/EvictionHeld"
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 ZONE_LABEL = "topology.kubernetes.io/zone"
 

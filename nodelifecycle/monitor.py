@@ -96,7 +96,7 @@ class Monitor:
             except ApiError as error:
                 if error.status in (404, 409):
                     await self._world.fleet.refresh(name)
-                elif error.status in (0, 429) or error.status >= 500:
+                elif error.is_unavailable:
                     self._world.sight.doubt(self._now())
                 raise
 

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kubeloop.pacing import backoff
 from taintmanager import conditions
@@ -69,6 +69,12 @@ class Case:
     waiting_since: float = math.inf
     told: Hold | float | Step | None = None
     """What was last said of it: why it is held, its deadline, or just that something is pending."""
+
+    @classmethod
+    def found(cls, pod: Pod, now: float) -> Self:
+        """For a pod at first sight, with any veto that is on record."""
+        veto = pod.condition(conditions.VETOED)
+        return cls(pod, now, veto=veto.message if veto else None)
 
     @property
     def held(self) -> Hold | None:

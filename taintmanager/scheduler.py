@@ -57,8 +57,7 @@ class Scheduler:
 
     def put(self, pod: Pod) -> None:
         if (case := self.cases.get(pod.uid)) is None:
-            veto = pod.condition(conditions.VETOED)
-            case = self.cases[pod.uid] = Case(pod, self._now(), veto=veto.message if veto else None)
+            case = self.cases[pod.uid] = Case.found(pod, self._now())
             self._forget_if_untainted(case)
         case.pod = pod
         self._queue.add(case)
@@ -156,11 +155,10 @@ class Scheduler:
     def _excuse(self, case: Case, gate: Gate, now: float) -> float:
         """Say why the pod waits, once it has for long. Return when to look again."""
         waited = now - case.waiting_since
-        # While more pods are in the line than at the hook, evictions are the limit. A note would only slow them.
-        is_line_busy = isinstance(gate, Pair) and gate.line.taken >= gate.hook.taken
         if waited < _EXCUSE_SECONDS:
             return case.waiting_since + _EXCUSE_SECONDS
-        if is_line_busy:
+        # While more pods are in the line than at the hook, evictions are the limit. A note would only slow them.
+        if isinstance(gate, Pair) and gate.line.taken >= gate.hook.taken:
             return now + waited
         case.outcome = gate.excuse
         self._journal.note(case, now)

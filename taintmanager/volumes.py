@@ -61,12 +61,12 @@ class NodeIndex:
     def __init__(self, nodes: Mapping[str, Node]) -> None:
         self._nodes = dict(nodes)
         self._by_label: dict[str, dict[str | None, list[Node]]] = {}
-        self._is_local = functools.lru_cache(maxsize=1024)(self.at_most_one_meets)
+        self._is_local = functools.lru_cache(maxsize=1024)(self._at_most_one_meets)
 
     def local_volumes(self, ties: Mapping[str, Tie]) -> frozenset[str]:
         return frozenset(name for name, tie in ties.items() if self._is_local(tie))
 
-    def at_most_one_meets(self, terms: Iterable[Term]) -> bool:
+    def _at_most_one_meets(self, terms: Iterable[Term]) -> bool:
         found = set()
         for term in terms:
             for node in filter(term.is_met_by, self._candidates(term)):

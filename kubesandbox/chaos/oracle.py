@@ -23,7 +23,6 @@ _LIST_SECONDS = 35.0
 """The longest that the list behind a group's counts can take."""
 _LOADING_SECONDS = 1.0
 _ROUNDING_SECONDS = 1e-6
-_HELD = "taintmanager.dev/EvictionHeld"
 _OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
 """In the order in which a pod clears them."""
 
@@ -194,7 +193,7 @@ def _owed_to_pod(record: Record, pod: Json, pods: list[Json], now: float) -> Ite
     versions = record.nodes.get(pod["spec"].get("nodeName", ""))
     node = versions[-1].item if versions else {}
     verdict = fate(record, pod, versions, record.policies[-1].item, now=-math.inf) if versions else None
-    is_held = objects.condition_of(pod, _HELD) is not None
+    is_held = objects.condition_of(pod, objects.HELD) is not None
     is_in_sight = not (is_held or _is_marked(pod)) or _can_be_found(record, pod, node, now)
     if _is_marked(pod) and is_in_sight:
         yield "mark-left"

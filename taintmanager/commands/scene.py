@@ -14,7 +14,7 @@ from kubeloop.informer import Informer
 from kubeloop.parsing import Parser
 from kubeloop.runtime import Options
 from kubeloop.wire import resource_path
-from taintmanager import conditions, reviewers, shards
+from taintmanager import reviewers, shards
 from taintmanager.brake import Brake, fast_node_limit
 from taintmanager.cases import Case
 from taintmanager.clocks import TaintId, adopt, advance
@@ -117,8 +117,7 @@ class Scene:
         return await asyncio.gather(*map(self.assess, await self.pods_on(node)))
 
     async def assess(self, pod: Pod) -> Case:
-        veto = pod.condition(conditions.VETOED)
-        case = Case(pod, self.now, veto=veto.message if veto else None)
+        case = Case.found(pod, self.now)
         case.verdict, _ = case.assess(self.world, self.now)
         if case.verdict.unknown is Unknown.VOLUMES:
             if setback := await self.reviews.learn_volumes(case):

@@ -5,7 +5,7 @@ from rich.console import Console
 
 from kubesandbox import objects
 from kubesandbox.audit import Request
-from kubesandbox.board import HELD, Board
+from kubesandbox.board import Board
 from kubesandbox.demo import judge
 
 
@@ -32,7 +32,7 @@ def database_gets(condition):
     return write("taint-manager", "patch", "pods", marked, 108)
 
 
-HOLD = database_gets(HELD)
+HOLD = database_gets(objects.HELD)
 
 
 def false_claims(requests=(TAINT, DELETE, HOLD), **changes):
@@ -83,6 +83,6 @@ def test_the_table_counts_down_a_timed_toleration_and_not_a_permanent_one():
 
 
 def test_a_hooks_reason_stays_text():
-    held = objects.condition(HELD, "True") | {"message": "[blink]no\x1b]0;title\x07\nway"}
+    held = objects.condition(objects.HELD, "True") | {"message": "[blink]no\x1b]0;title\x07\nway"}
 
     assert "held: [blink]no ]0;title  way" in shown_on_a_terminal(pod("db-0", "worker-1", conditions=[held]))
