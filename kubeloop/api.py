@@ -40,7 +40,7 @@ def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
     """An answer as `view`. Resource versions arrive as strings and may be declared as integers."""
     try:
         return msgspec.json.decode(raw, type=view, strict=False)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, RecursionError) as error:
         raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
 
 
@@ -109,6 +109,7 @@ class Api:
         *,
         guard: Callable[[], bool] | None = None,
         content_type: str | None = None,
+        params: Mapping[str, str] | None = None,
     ) -> bytes:
         """Raises Withheld unless the fence and `guard` both agree at the last moment before sending."""
 
@@ -120,7 +121,7 @@ class Api:
 
         check()
         kind = content_type or ("application/strategic-merge-patch+json" if method == "PATCH" else "application/json")
-        request = Request(method, path, body=msgspec.json.encode(body), content_type=kind, before_send=check)
+        request = Request(method, path, params or {}, msgspec.json.encode(body), content_type=kind, before_send=check)
         return await self.send(request, _SLOW_SECONDS)
 
     async def send(self, request: Request, timeout: float) -> bytes:
