@@ -16,7 +16,8 @@ Objects are plain dicts, never to be changed in place; `kubesandbox.objects` bui
 
 Time         now, wall(), advance(seconds), until(condition, within=), run(coroutine), spawn(coroutine)
 Objects      add_node(name, ready=, zone=, labels=, taints=), add_pod(name, node, tolerations=, owner=, ...),
-             add_policy(name, **spec), install_policies(), create(manifest), get(resource, name, namespace=),
+             add_policy(name, **spec), install_policies(), uninstall_policies(step_seconds), create(manifest),
+             keep_busy(pod, period), get(resource, name, namespace=),
              node(name), pod(name), items(resource), edit(resource, name, function), patch(resource, name, patch),
              remove(resource, name), taint(node, key, value, effect=, time_added=), untaint, set_ready(node, status)
 Kubelets     kubelets.add(name, ...), fail, recover, report(name, Ready="False"), step_clock, heartbeat_seconds
@@ -30,6 +31,7 @@ Links        stall(), stall_watches(*resources), refuse(), resume(), cut(), late
              lands after its sender was cancelled or crashed.
 Faults       inject(status, delay=, lands=, times=, **fields of Call) gives a rule with end(); server.compact(),
              server.cache_lag, server.denied
+Admission    add_webhook("delete", "status" or "eviction", seconds, refuses=, selects=) has calls and end()
 Outcome      evicted_at (by pod name), evictions, surviving_pods(), events(name), requests(**fields of Call),
              server.history, logs, logged(text)
 

@@ -42,12 +42,47 @@ def without_empties(value):
         return value
     kept = {}
     for key, item in value.items():
-        if key in ("labels", "annotations", "data", "matchLabels"):
+        if key in ("labels", "annotations", "data", "matchLabels", "managedFields"):
             if item:
                 kept[key] = item
         elif item is not None and item != "" and item != []:
             kept[key] = without_empties(item) if isinstance(item, dict | list) else item
     return kept
+
+
+def with_managed_fields(old, new, manager):
+    """Record who last set each field of a pod's conditions. A `manager` of None takes fields but gets no entry."""
+    before, after = _condition_fields(old), _condition_fields(new)
+    changed = {path for path, value in after.items() if path not in before or before[path] != value}
+    owned = {
+        entry["manager"]: {
+            (item, name)
+            for item, names in entry["fieldsV1"]["f:status"]["f:conditions"].items()
+            for name in names
+            if (item, name) in after and (item, name) not in changed
+        }
+        for entry in old["metadata"].get("managedFields", ())
+    }
+    if manager:
+        owned[manager] = owned.get(manager, set()) | changed
+    entries = []
+    for owner, paths in owned.items():
+        conditions = {}
+        for item, name in sorted(paths):
+            conditions.setdefault(item, {})[name] = {}
+        if conditions:
+            fields = {"fieldsType": "FieldsV1", "fieldsV1": {"f:status": {"f:conditions": conditions}}}
+            entries.append({"manager": owner, "operation": "Update", "subresource": "status", **fields})
+    return merged(new, {"metadata": {"managedFields": entries or None}})
+
+
+def _condition_fields(pod):
+    """The values by path. "." stands for the condition itself, and so belongs to whoever added it."""
+    return {
+        (f'k:{{"type":"{each["type"]}"}}', name if name == "." else f"f:{name}"): value
+        for each in pod.get("status", {}).get("conditions", ())
+        for name, value in {".": None, "lastProbeTime": None, "lastTransitionTime": None, **each}.items()
+    }
 
 
 def selector(params):

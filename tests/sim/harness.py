@@ -15,6 +15,7 @@ from kubeloop.api import Api
 from kubeloop.clock import Clock
 from kubeloop.runtime import Options, Runtime
 from kubesandbox import objects
+from tests.sim.admission import Webhook
 from tests.sim.documents import merged
 from tests.sim.loop import PROCESS, VirtualLoop
 from tests.sim.network import Link, Network, Rule
@@ -196,6 +197,20 @@ class Simulation(logging.Handler):
     def install_policies(self):
         self.apply({"kind": "CustomResourceDefinition", "metadata": {"name": POLICY_DEFINITION}})
 
+    def uninstall_policies(self, step_seconds=0.01):
+        """Start to delete the definition. It terminates, its policies go one by one, and then it goes itself."""
+
+        def step():
+            if policies := self.items("evictionpolicies"):
+                self.remove("evictionpolicies", objects.name_of(policies[0]))
+                self.network.later(step_seconds, step)
+            else:
+                self.remove("customresourcedefinitions", POLICY_DEFINITION)
+
+        terminating = {"metadata": {"deletionTimestamp": objects.timestamp(self.wall())}}
+        self.patch("customresourcedefinitions", POLICY_DEFINITION, terminating)
+        self.network.later(step_seconds, step)
+
     def add_policy(self, name, **spec):
         """Installs the definition too, and replaces a policy of the same name. No defaults are filled in."""
         self.install_policies()
@@ -221,10 +236,10 @@ class Simulation(logging.Handler):
         change(new := copy.deepcopy(old))
         return self.server.store(resource, old, new)
 
-    def patch(self, resource, name, patch, namespace="default"):
-        """A strategic merge patch of any part, the status included."""
+    def patch(self, resource, name, patch, namespace="default", *, manager=None):
+        """A strategic merge patch of any part, the status included. `manager` will own the pod conditions it sets."""
         old = self.get(resource, name, namespace)
-        return self.server.store(resource, old, merged(old, patch))
+        return self.server.store(resource, old, merged(old, patch), manager)
 
     def remove(self, resource, name, namespace="default"):
         """At once, with no grace period."""
@@ -280,6 +295,22 @@ class Simulation(logging.Handler):
         """Answer requests that match `fields` with `status`, or hold them up on their way for `delay` seconds."""
         self.network.rules.append(Rule(fields, status, delay, lands, times, retry_after))
         return self.network.rules[-1]
+
+    def add_webhook(self, operation, seconds=0.0, *, refuses=None, selects=None):
+        """An admission webhook on pods. `Webhook` explains the arguments."""
+        self.network.webhooks.append(Webhook(operation, seconds, refuses, selects))
+        return self.network.webhooks[-1]
+
+    def keep_busy(self, name, period, namespace="default"):
+        """Annotate a pod every `period` seconds, until it goes or the task that this returns is cancelled."""
+
+        async def annotate(uid):
+            while (pod := self.pod(name, namespace)) and objects.uid_of(pod) == uid and not objects.is_terminating(pod):
+                annotations = {"example.com/heartbeat": f"{self.now:.3f}"}
+                self.patch("pods", name, {"metadata": {"annotations": annotations}}, namespace)
+                await asyncio.sleep(period)
+
+        return self.spawn(annotate(objects.uid_of(self.pod(name, namespace))), contextvars.Context())
 
     # The outcome
 

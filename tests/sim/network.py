@@ -13,6 +13,7 @@ import msgspec
 
 from kubeloop.errors import ApiError
 from kubeloop.wire import Response
+from tests.sim import admission
 from tests.sim.documents import merged, selector
 from tests.sim.server import Call, Refusal, encode, key_of
 
@@ -43,6 +44,7 @@ class Network:
         self.server = server
         self.calls = []
         self.rules = []
+        self.webhooks = []
         self._context = contextvars.Context()
 
     def later(self, seconds, callback, *args):
@@ -169,13 +171,16 @@ class Link:
 
     def _land(self, call, rule, handle, answer):
         call.at = self.network.loop.now
-        is_replaced = rule is not None and rule.status is not None
-        if not is_replaced or rule.lands:
-            status, body = handle(call)
-            call.status = call.status or status
-        if is_replaced:
+        reply = functools.partial(self._reply, call, rule, answer)
+        if rule is not None and rule.status is not None and not rule.lands:
+            reply(rule.status, None)
+        else:
+            admission.serve(self.network, call, handle, reply)
+
+    def _reply(self, call, rule, answer, status, body):
+        call.status = call.status or status
+        if rule is not None and rule.status is not None:
             status, body = rule.status, Refusal(rule.status, "an injected fault").body
-            call.status = call.status or status
         date = float(int(self.network.server.wall()))
         response = Response(status, encode(body), rule.retry_after if rule else None, date) if status else None
         self.network.later(self._seconds(), self._pass, _settle, answer, response)
@@ -210,8 +215,9 @@ class _Stream:
             return 200, None
         self._call, self._selects = call, selector(call.params)
         self._server.watchers[call.resource].append(self._observe)
+        self._server.watchers["customresourcedefinitions"].append(self._end_with_the_definition)
         version = int(call.params["resourceVersion"])
-        if version < self._server.compacted:
+        if version < self._server.oldest_version(call.resource):
             self._emit("ERROR", Refusal(410, f"too old resource version: {version}").body)
             self.end()
             call.status = 410  # As the log shows it. On the wire it is an event in a stream that opened well.
@@ -227,6 +233,7 @@ class _Stream:
     def end(self, *, broken=False):
         if self._call and not self._has_ended:
             self._server.watchers[self._call.resource].remove(self._observe)
+            self._server.watchers["customresourcedefinitions"].remove(self._end_with_the_definition)
         for timer in self._timers:
             timer.cancel()
         self._has_ended = True
@@ -260,6 +267,10 @@ class _Stream:
             self._emit("MODIFIED" if was else "ADDED", write.new)
         elif was:
             self._emit("DELETED", merged(write.old, {"metadata": {"resourceVersion": str(write.version)}}))
+
+    def _end_with_the_definition(self, write):
+        if write.new is None and self._call.resource == "evictionpolicies":
+            self.end()
 
     def _wants(self, item):
         if item is None or self._call.namespace not in ("", key_of(item)[0]):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubesandbox.objects import condition, timestamp
-from tests.sim.documents import admitted, merged, selector, without_empties
+from tests.sim.documents import admitted, merged, selector, with_managed_fields, without_empties
 
 EPOCH = 1_800_000_000.0
 """The server's calendar when virtual time is 0."""
@@ -31,7 +31,7 @@ RESOURCES = {
 }
 CLUSTER_WIDE = {"customresourcedefinitions", "evictionpolicies", "namespaces", "nodes", "persistentvolumes"}
 _WITH_STATUS = {"nodes", "pods", "evictionpolicies"}
-_SERVER_OWNED = ("uid", "creationTimestamp", "generation", "deletionTimestamp", "resourceVersion")
+_SERVER_OWNED = ("uid", "creationTimestamp", "generation", "deletionTimestamp", "resourceVersion", "managedFields")
 
 encode = msgspec.json.encode
 
@@ -57,6 +57,14 @@ class Call:
     @property
     def is_write(self):
         return self.verb not in ("get", "list", "watch") and self.resource != "selfsubjectaccessreviews"
+
+    @property
+    def is_dry_run(self):
+        """A DELETE with a body takes its options from the body alone."""
+        if self.verb == "delete" and self.body is not None:
+            return bool(self.body.get("dryRun"))
+        in_eviction = self.subresource == "eviction" and (self.body.get("deleteOptions") or {}).get("dryRun")
+        return bool(in_eviction or self.params.get("dryRun"))
 
     def matches(self, fields):
         return all(getattr(self, key) == value for key, value in fields.items())
@@ -89,6 +97,7 @@ class Server:
         self._uids = itertools.count(1)
         self._pages = {}
         self._call = None
+        self._defined_at_version = 0
         self.version = 0
         self.compacted = 0
         self.objects = {resource: {} for resource in RESOURCES.values()}
@@ -109,14 +118,22 @@ class Server:
         self.compacted = self.version
         self._pages.clear()
 
+    def oldest_version(self, resource):
+        """A watch cannot resume from before it. The policies' history starts with their definition."""
+        return max(self.compacted, self._defined_at_version if resource == "evictionpolicies" else 0)
+
     def create(self, resource, item):
         if key_of(item) in self.objects[resource]:
             raise Refusal(409, f"{resource} {key_of(item)[1]!r} already exists")
+        if resource == "customresourcedefinitions":
+            self._defined_at_version = self.version + 1
         assigned = {"uid": f"{item['metadata']['name']}-u{next(self._uids)}", "creationTimestamp": self._stamp()}
         return self.store(resource, None, merged(admitted(resource, item), {"metadata": assigned}))
 
-    def store(self, resource, old, new):
+    def store(self, resource, old, new, manager=None):
         """Every change goes through here. One that changes nothing keeps the version."""
+        if self._call and self._call.is_dry_run:
+            return new or old
         if new is None:
             del self.objects[resource][key_of(old)]
         else:
@@ -124,6 +141,9 @@ class Server:
                 new = without_empties(new)
             if new == old:
                 return old
+            is_managed = resource == "pods" and old and (manager or "managedFields" in old["metadata"])
+            if is_managed and old.get("status") != new.get("status"):
+                new = with_managed_fields(old, new, manager)
             metadata = {**new["metadata"], "resourceVersion": str(self.version + 1)}
             if old and "generation" in metadata and old.get("spec") != new.get("spec"):
                 metadata["generation"] += 1
@@ -203,7 +223,9 @@ class Server:
         taints = [(each["key"], each["effect"]) for each in (new.get("spec") or {}).get("taints") or ()]
         if len(taints) != len(set(taints)):
             raise Refusal(422, "taints must be unique by key and effect pair")
-        return self.store(call.resource, old, new)
+        # Without `fieldManager` the real server takes the program's name from the User-Agent.
+        manager = call.params.get("fieldManager") or call.user.rstrip("0123456789").rstrip("-")
+        return self.store(call.resource, old, new, manager)
 
     def delete(self, resource, old, options):
         _check_preconditions(old, options)

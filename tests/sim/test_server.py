@@ -1,6 +1,7 @@
 """The in-memory server is only worth testing against where it answers as the real one does."""
 
 import asyncio
+import functools
 import json
 
 from kubeloop.credentials import load_credentials
@@ -8,14 +9,29 @@ from kubeloop.errors import ApiError
 from kubeloop.transport import HttpTransport
 from kubeloop.wire import Request, resource_path
 from kubesandbox import objects
+from taintmanager.policy.crd import definition
 from tests.sim.harness import Simulation
 from tests.sim.network import Link
+from tests.sim.server import POLICY_DEFINITION
 
 PODS = resource_path("pods", namespace="default")
 NODES = resource_path("nodes")
 LEASES = resource_path("leases", namespace="default", group="coordination.k8s.io/v1")
 MAPS = resource_path("configmaps", namespace="default")
+POLICIES = resource_path("evictionpolicies", group="taintmanager.dev/v1alpha1")
+DEFINITIONS = resource_path("customresourcedefinitions", group="apiextensions.k8s.io/v1")
 MARK = {"type": "DisruptionTarget", "status": "True", "reason": "Test", "message": "first"}
+
+
+def owners(pod):
+    """The fields of conditions that each manager owns."""
+    return {
+        (entry["manager"], item): names
+        for entry in pod["metadata"]["managedFields"]
+        if entry["manager"].startswith("taint-manager/")
+        for item, names in entry["fieldsV1"]["f:status"]["f:conditions"].items()
+        if item != "."
+    }
 
 
 def gist(body):
@@ -93,7 +109,23 @@ async def conversation(transport):
     await ask("mark a stale version", "PATCH", status, mark(resourceVersion=version(first)))
     await ask("mark with both wrong", "PATCH", status, mark(uid="other", resourceVersion=version(first)))
     await ask("drop a field", "PATCH", status, mark({"type": "DisruptionTarget", "message": None}))
-    bare = await ask("unmark", "PATCH", status, mark({"type": "DisruptionTarget", "$patch": "delete"}))
+    await ask("unmark", "PATCH", status, mark({"type": "DisruptionTarget", "$patch": "delete"}))
+    held = {"type": objects.HELD, "status": "True", "reason": "Vetoed", "message": "no"}
+    for label, manager, condition in (
+        ("a adds a condition", "a", held),
+        ("b repeats it", "b", held),
+        ("b changes its message", "b", held | {"message": "not yet"}),
+        ("b adds another", "b", MARK),
+        ("b removes the first", "b", {"type": objects.HELD, "$patch": "delete"}),
+    ):
+        owned = await ask(label, "PATCH", f"{PODS}/r/status", mark(condition), fieldManager=f"taint-manager/{manager}")
+        seen[f"owners after {label}"] = owners(owned)
+    dry = {"dryRun": ["All"]}
+    await ask("dry mark", "PATCH", status, mark(), dryRun="All")
+    await ask("dry delete", "DELETE", f"{PODS}/p", dry | {"preconditions": {"uid": uid}}, dryRun="All")
+    await ask("dry delete of another UID", "DELETE", f"{PODS}/p", dry | {"preconditions": {"uid": "x"}}, dryRun="All")
+    await ask("dry delete with no body", "DELETE", f"{PODS}/p", dryRun="All")
+    bare = await ask("after dry runs", "GET", f"{PODS}/p")
     await ask("delete another UID", "DELETE", f"{PODS}/p", {"preconditions": {"uid": "other"}})
     await ask("delete a stale version", "DELETE", f"{PODS}/p", {"preconditions": {"resourceVersion": version(marked)}})
     await ask("delete", "DELETE", f"{PODS}/p", {"preconditions": {"uid": uid, "resourceVersion": version(bare)}})
@@ -103,8 +135,15 @@ async def conversation(transport):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "q"}}
     wrong = {"deleteOptions": {"preconditions": {"uid": "other"}}}
     await ask("evict another UID", "POST", f"{PODS}/q/eviction", eviction | wrong)
+    stale = {"deleteOptions": {"preconditions": {"resourceVersion": "1"}}}
+    await ask("evict a stale version", "POST", f"{PODS}/q/eviction", eviction | stale)
+    await ask("dry eviction by query", "POST", f"{PODS}/q/eviction", eviction, dryRun="All")
+    await ask("dry eviction by body", "POST", f"{PODS}/q/eviction", eviction | {"deleteOptions": dry})
+    await ask("after dry evictions", "GET", f"{PODS}/q")
     await ask("evict", "POST", f"{PODS}/q/eviction", eviction)
-    await watch("resume", PODS, version(first), fieldSelector="spec.nodeName=a")
+    await watch("resume", PODS, version(first), fieldSelector="metadata.name=p")
+    await ask("a body overrides dryRun in the query", "DELETE", f"{PODS}/r", {"preconditions": {}}, dryRun="All")
+    await ask("so it was deleted", "GET", f"{PODS}/r")
 
     lease = await ask("create lease", "POST", LEASES, {"metadata": {"name": "l"}, "spec": {"holderIdentity": "a"}})
     taken = await ask("take it", "PUT", f"{LEASES}/l", lease | {"spec": {"holderIdentity": "b"}})
@@ -118,28 +157,72 @@ async def conversation(transport):
     await ask("create map", "POST", MAPS, stored)
     await ask("replace map", "PUT", f"{MAPS}/m", stored | {"data": {"b": ""}})
 
-    policies = resource_path("evictionpolicies", group="taintmanager.dev/v1alpha1")
-    await ask("policies", "GET", policies)
-    await watch("policy watch", policies, "1")
-    definitions = resource_path("customresourcedefinitions", group="apiextensions.k8s.io/v1")
-    await ask("definition", "GET", f"{definitions}/evictionpolicies.taintmanager.dev")
+    await ask("policies", "GET", POLICIES)
+    await watch("policy watch", POLICIES, "1")
+    await ask("definition", "GET", f"{DEFINITIONS}/{POLICY_DEFINITION}")
     reviews = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
     review = {"spec": {"resourceAttributes": {"verb": "get", "resource": "pods"}}}
     seen["allowed"] = (await ask("access review", "POST", reviews, review))["status"]["allowed"]
     return seen
 
 
-def test_the_simulated_server_answers_as_the_real_one_does(cluster):
-    async def with_the_real_one():
+async def events_of(transport, path, since, seconds, meanwhile=lambda: None):
+    params = {"watch": "true", "resourceVersion": since, "timeoutSeconds": str(seconds)}
+    async with transport.stream(Request("GET", path, params)) as chunks:
+        meanwhile()
+        return list(map(json.loads, b"".join([chunk async for chunk in chunks]).splitlines()))
+
+
+async def reinstalling(transport, uninstall, install):
+    """What a client sees while the policies' definition is deleted and created again."""
+    since = json.loads((await transport.send(Request("GET", POLICIES))).body)["metadata"]["resourceVersion"]
+    async with asyncio.timeout(30):  # The server must end the watch itself.
+        deletions = await events_of(transport, POLICIES, since, 600, uninstall)
+    missing = await transport.send(Request("GET", POLICIES))
+    first, *_, last = await events_of(transport, DEFINITIONS, since, 1)
+    steps = [("policy", event["object"]["metadata"]) for event in deletions if event["type"] == "DELETED"]
+    steps += [("terminating" * objects.is_terminating(first["object"]), first["object"]["metadata"])]
+    steps += [("gone" * (last["type"] == "DELETED"), last["object"]["metadata"])]
+    install()
+    resumed = await events_of(transport, POLICIES, since, 1)
+    return {
+        "order": [step for step, metadata in sorted(steps, key=lambda each: int(each[1]["resourceVersion"]))],
+        "list": missing.status,
+        "resumed": [(event["type"], event["object"].get("code")) for event in resumed],
+    }
+
+
+def on_the_real_server(cluster, talk, *args):
+    async def connected():
         transport = HttpTransport(await load_credentials(str(cluster.kubeconfig), None), user_agent="test")
         try:
-            return await conversation(transport)
+            return await talk(transport, *args)
         finally:
             await transport.close()
 
-    real = asyncio.run(with_the_real_one())
+    return asyncio.run(connected())
+
+
+def test_the_simulated_definition_goes_as_the_real_one_does(cluster):
+    cluster.create(definition())
+    for name in "ab":
+        kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
+        cluster.create(kind | {"metadata": {"name": name}, "spec": {}})
+    uninstall = functools.partial(cluster.api.delete, "customresourcedefinitions", POLICY_DEFINITION)
+    real = on_the_real_server(cluster, reinstalling, uninstall, lambda: cluster.create(definition()))
+    with Simulation() as sim:
+        for name in "ab":
+            sim.add_policy(name)
+        simulated = sim.run(reinstalling(Link(sim.network, "test"), sim.uninstall_policies, sim.install_policies))
+
+    assert simulated == real
+    assert (real["order"], real["resumed"]) == (["terminating", "policy", "policy", "gone"], [("ERROR", 410)])
+
+
+def test_the_simulated_server_answers_as_the_real_one_does(cluster):
+    real = on_the_real_server(cluster, conversation)
     with Simulation() as sim:
         simulated = sim.run(conversation(Link(sim.network, "test")))
 
     assert {label: (real[label], simulated[label]) for label in real if real[label] != simulated[label]} == {}
-    assert (real["mark another UID"][0], real["delete another UID"][0], len(real["resume"])) == (422, 409, 6)
+    assert (real["mark another UID"][0], real["delete another UID"][0], len(real["resume"])) == (422, 409, 5)
