@@ -4,12 +4,13 @@ from random import Random
 
 from kubesandbox import objects
 from kubesandbox.api import Json
-from kubesandbox.chaos.rules import HEALTH, QUORUM
+from kubesandbox.chaos.rules import HEALTH, QUORUM, objects_to
 
 FOREIGN = ("example.com/a", "example.com/b")
 _SECONDS = (0, 1, 2, 3, 5, 8, 8, None, 18_446_744_074)
 _DATABASES = {"podSelector": {"matchLabels": {"app": "db"}}}
 _WEB = {"podSelector": {"matchLabels": {"app": "web"}}}
+BY_LABEL: Json = {"match": _DATABASES, "groupByLabel": "cluster"}
 POLICIES: tuple[Json, ...] = (
     {"action": "Hold", "priority": 9},
     {"action": "Hold", "match": _DATABASES},
@@ -19,18 +20,23 @@ POLICIES: tuple[Json, ...] = (
     {"action": "Evict", "match": _WEB},
     {"evictAfter": "6s", "match": _WEB | {"taintKeys": [FOREIGN[1], objects.NOT_READY]}},
     {"maxHold": "5s", "match": _WEB},
+    BY_LABEL,
+    BY_LABEL | {"groupByLabel": "cluster,shard"},
 )
 
 
 def pod(dice: Random, name: str, node: str | None) -> Json:
-    """Those named `db-N` are one group."""
-    is_member = name.startswith("db-")
+    """Those named `db-N` are one StatefulSet, in shards of three. A `pooler-N` has its labels but for `app`."""
+    app, _, index = name.rpartition("-")
+    is_member = app == "db"
     tolerations = [objects.toleration(key, dice.choice(_SECONDS)) for key in HEALTH]
     for key in FOREIGN:
         if dice.random() < (0.5 if is_member else 0.8):
             tolerations.append(objects.toleration(key, dice.choice(_SECONDS), value=dice.choice([None, None, "x"])))
-    labels = {"app": "db" if is_member else "web", "verdict": dice.choice(["approve"] * 5 + ["veto"])}
-    owner = objects.owner("StatefulSet", "db") if is_member else objects.owner("ReplicaSet", "web")
+    labels = {"app": app, "verdict": dice.choice(["approve"] * 5 + ["veto"])}
+    if app in ("db", "pooler"):
+        labels |= {"cluster": "pg", "shard": str(int(index) // 3)}
+    owner = objects.owner("StatefulSet" if is_member else "ReplicaSet", app)
     return objects.pod(name, node, tolerations=tolerations, labels=labels, owner=owner)
 
 
@@ -40,6 +46,6 @@ def retimed(dice: Random, tolerations: list[Json]) -> list[Json]:
     return [each if (time := dice.choice(_SECONDS)) is None else each | {"tolerationSeconds": time} for each in bare]
 
 
-def approves(labels: dict[str, str], ready_members: int | None) -> bool:
+def approves(labels: Json, annotations: Json, ready_members: int | None) -> bool:
     """What the hook thinks, when it works."""
-    return labels.get("verdict") != "veto" and (ready_members is None or ready_members >= QUORUM)
+    return not objects_to(labels, annotations) and (ready_members is None or ready_members >= QUORUM)

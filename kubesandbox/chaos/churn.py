@@ -11,7 +11,7 @@ from kubesandbox.api import ApiError
 from kubesandbox.chaos import cast
 from kubesandbox.chaos.stage import NODES, SPARE, Stage
 
-_PODS = (*(f"db-{index}" for index in range(4)), *(f"web-{index}" for index in range(20)))
+_PODS = tuple(f"{app}-{index}" for app, count in (("db", 4), ("pooler", 2), ("web", 20)) for index in range(count))
 
 
 class Churn:

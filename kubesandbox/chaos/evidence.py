@@ -42,6 +42,8 @@ class Notes:
     settle_seconds: float
     answers: list[tuple[str, Answer]] = field(default_factory=list)
     """With the pod's UID."""
+    storms: list[Span] = field(default_factory=list)
+    """From each round's first fault until the last request that a fault can have left hanging has timed out."""
     delays: list[tuple[str, Span]] = field(default_factory=list)
     """When a user was paused, or its link stalled."""
     deaths: list[tuple[str, float]] = field(default_factory=list)
@@ -52,7 +54,8 @@ class Notes:
 
 
 def record_of(changes: Sequence[Change], requests: Sequence[Request], notes: Notes) -> Record:
-    record = Record(notes.grace_seconds, notes.settle_seconds, fresh_starts=notes.fresh_starts)
+    record = Record(notes.grace_seconds, notes.settle_seconds, _TRAVEL_SECONDS)
+    record.faults, record.fresh_starts = notes.storms, notes.fresh_starts
     causes = _causes(changes, requests)
     audited = sorted(causes)
     users = {

@@ -7,44 +7,47 @@ last instant that no controller can see.
 import math
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
 
 from kubesandbox import objects
 from kubesandbox.api import Json
-from kubesandbox.chaos.record import EVICTOR, Record, Sender, Span, Version, current_during, is_running
-from kubesandbox.chaos.rules import HEALTH, QUORUM, fate, is_health, no_execute
+from kubesandbox.chaos.approvals import hooks_objection
+from kubesandbox.chaos.brake import too_fast
+from kubesandbox.chaos.policies import possible_policies
+from kubesandbox.chaos.record import (
+    EVICTOR,
+    ROUNDING_SECONDS,
+    Record,
+    Sender,
+    Span,
+    Version,
+    Violation,
+    current_during,
+    executable_of,
+    is_marked,
+    is_ready,
+    is_running,
+)
+from kubesandbox.chaos.rules import HEALTH, fate, is_health, no_execute
+from kubesandbox.chaos.timing import ill_timed, may_go
 
 LOOK_SECONDS = 3.0
-APPROVAL_SECONDS = 10.0
 OUTAGE_SECONDS = 14
 """Surely long enough to count as lost contact: 10 s unanswered, from a question asked at least every 3 s."""
-_FAILED_TRIES = 3
-_LIST_SECONDS = 35.0
-"""The longest that the list behind a group's counts can take."""
 _LOADING_SECONDS = 1.0
-_ROUNDING_SECONDS = 1e-6
 _OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
 """In the order in which a pod clears them."""
 
 
-class Violation(NamedTuple):
-    kind: str
-    subject: str
-    at: float
-
-    def __str__(self) -> str:
-        return f"{self.kind}: {self.subject}"
-
-
-def wrongs(record: Record) -> list[Violation]:
-    found = [*_wrong_evictions(record), *_wrong_node_writes(record), *_unfenced_writes(record)]
+def wrongs(record: Record, now: float) -> list[Violation]:
+    checks = (_wrong_evictions, too_fast, _foreign_conditions, _wrong_node_writes, _unfenced_writes)
+    found = [*(violation for check in checks for violation in check(record)), *ill_timed(record, now)]
     return sorted(found, key=lambda violation: violation.at)
 
 
 def omissions(record: Record, now: float) -> list[Violation]:
-    """What is still undone. The hook is taken to veto `verdict=veto`, keep quorums, and approve the rest."""
+    """What is still undone."""
     pods = [versions[-1].item for versions in record.pods.values() if is_running(versions[-1].item)]
-    found = [(kind, pod["metadata"]) for pod in pods for kind in _owed_to_pod(record, pod, pods, now)]
+    found = [(kind, pod["metadata"]) for pod in pods for kind in _owed_to_pod(record, pod, now)]
     found += [(kind, node["metadata"]) for kind, node in _owed_to_nodes(record)]
     return [Violation(kind, f"{metadata['name']} ({metadata['uid']})", now) for kind, metadata in found]
 
@@ -55,7 +58,7 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
         ("marked", before.item, after)
         for versions in record.pods.values()
         for before, after in pairwise(versions)
-        if _is_marked(after.item) and not _is_marked(before.item)
+        if is_marked(after.item) and not is_marked(before.item)
     ]
     for verb, pod, write in deleted + marked:
         is_forced = not write.item or write.item["metadata"].get("deletionGracePeriodSeconds") == 0
@@ -70,14 +73,19 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
 
 def _objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
     """None if any state of the node and of the policies that the sender may have seen justifies the write."""
-    look = Span(sender.sent.start - LOOK_SECONDS - _ROUNDING_SECONDS, sender.sent.end)
-    now = sender.sent.end + _ROUNDING_SECONDS
+    look = Span(sender.sent.start - LOOK_SECONDS - ROUNDING_SECONDS, sender.sent.end)
+    now = sender.sent.end + ROUNDING_SECONDS
     history = record.nodes.get(pod["spec"].get("nodeName", ""), [])
+    possible = [
+        policies
+        for index in current_during(record.policies, look)
+        for policies in possible_policies(record, index, max(look.start, record.policies[index].at.end))
+    ]
     objections = ["not-due"]
     for index in current_during(history, look):
         versions = history[: index + 1]
         settled = _without_unsettled_taints(record, versions, sender)
-        for policies in (record.policies[each].item for each in current_during(record.policies, look)):
+        for policies in possible:
             verdict = fate(record, pod, versions, policies, now=now)
             if verdict.due_at > now:
                 objections.append("not-due" if verdict.due_at == math.inf else "early")
@@ -85,7 +93,7 @@ def _objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str |
                 objections.append("unsettled")
             elif verdict.unasked_at <= now:
                 return None
-            elif objection := "held" if verdict.is_held else _hooks_objection(record, pod, sender, landed):
+            elif objection := "held" if verdict.is_held else hooks_objection(record, pod, verdict, sender, landed):
                 objections.append(objection)
             else:
                 return None
@@ -110,54 +118,6 @@ def _without_unsettled_taints(record: Record, versions: list[Version], sender: S
 
 def _is_bare(version: Version) -> bool:
     return not any(map(is_health, no_execute(version.item)))
-
-
-def _hooks_objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
-    heard = [
-        answer
-        for answer in record.answers.get(pod["metadata"]["uid"], ())
-        if answer.at <= sender.sent.end and sender.user in (answer.user, "")
-    ]
-    decisions = [answer for answer in heard if answer.decision != "failure"]
-    vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
-    vetoed_at = vetoes[-1].asked_at if vetoes else -math.inf
-    if record.evicts_on_hook_failure and len(heard) - len(decisions) >= _FAILED_TRIES:
-        versions = record.nodes[pod["spec"]["nodeName"]]
-        during = current_during(versions, Span(vetoed_at - _LIST_SECONDS, sender.sent.end))
-        has_lapsed = any(not no_execute(versions[index].item) for index in during)
-        if not vetoes or vetoes[-1] is not decisions[-1] or has_lapsed:
-            return None
-    oldest = sender.sent.start - APPROVAL_SECONDS - _ROUNDING_SECONDS
-    approvals = [each for each in decisions if each.decision == "approve" and each.at >= max(oldest, vetoed_at)]
-    if not approvals:
-        return "unapproved"
-    span = Span(approvals[0].asked_at - _LIST_SECONDS, landed.start)
-    return "quorum" if _group(pod) and _standing_members(record, pod, span, sender.sent) < QUORUM else None
-
-
-def _standing_members(record: Record, pod: Json, span: Span, sent: Span) -> int:
-    """The other members that were ready at some moment of `span`, less those evicted by its end.
-
-    One that goes unasked, as under `maxHold`, may overtake a delete on its way: it would have gone after it as well.
-    """
-    evicted = {
-        objects.uid_of(each)
-        for each, write in record.evictions()
-        if write.at.end < (span.end if _was_approved(record, objects.uid_of(each), write) else sent.end)
-    }
-    return len(
-        {
-            versions[0].item["metadata"]["name"]
-            for uid, versions in record.pods.items()
-            if uid != pod["metadata"]["uid"] and uid not in evicted and _group(versions[0].item) == _group(pod)
-            if any(_is_ready(versions[index].item) for index in current_during(versions, span))
-        }
-    )
-
-
-def _was_approved(record: Record, uid: str, write: Version) -> bool:
-    answers = record.answers.get(uid, ())
-    return any(each.decision == "approve" and each.at <= write.at.end for each in answers)
 
 
 def _wrong_node_writes(record: Record) -> Iterator[Violation]:
@@ -189,24 +149,34 @@ def _unfenced_writes(record: Record) -> Iterator[Violation]:
             yield Violation("not-leader", f"{sender.user} wrote without the Lease", sender.sent.end)
 
 
-def _owed_to_pod(record: Record, pod: Json, pods: list[Json], now: float) -> Iterator[str]:
-    versions = record.nodes.get(pod["spec"].get("nodeName", ""))
+def _foreign_conditions(record: Record) -> Iterator[Violation]:
+    """Some stories have a manager in another namespace, whose `--pod-selector` matches no pod."""
+    for uid, versions in record.pods.items():
+        for write in versions:
+            if write.sender and write.sender.user and not executable_of(write.sender.user):
+                yield Violation("foreign-condition", f"{write.sender.user} wrote to {uid}", write.at.start)
+                break
+
+
+def _owed_to_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
+    versions = record.nodes.get(pod["spec"].get("nodeName", ""), [])
     node = versions[-1].item if versions else {}
-    verdict = fate(record, pod, versions, record.policies[-1].item, now=-math.inf) if versions else None
     is_held = objects.condition_of(pod, objects.HELD) is not None
-    is_in_sight = not (is_held or _is_marked(pod)) or _can_be_found(record, pod, node, now)
-    if _is_marked(pod) and is_in_sight:
+    is_in_sight = not (is_held or is_marked(pod)) or _can_be_found(record, pod, node, now)
+    if is_marked(pod) and is_in_sight:
         yield "mark-left"
-    if verdict is not None and verdict.due_at <= now:
-        others = [each for each in pods if each is not pod and _group(each) == _group(pod) and _is_ready(each)]
-        is_vetoed = pod["metadata"].get("labels", {}).get("verdict") == "veto" or (_group(pod) and len(others) < QUORUM)
-        if verdict.unasked_at <= now or not (verdict.is_held or is_vetoed):
-            yield "missed"
-        elif not is_held:
-            yield "hold-unexplained"
-    elif is_held and is_in_sight:
-        yield "hold-left"
-    if objects.status_of(node, "Ready") == "Unknown" and _is_ready(pod):
+
+    def owed(policies: Json) -> str:
+        verdict = fate(record, pod, versions, policies, now=-math.inf)
+        if now < verdict.due_at:
+            return "hold-left" if is_held and is_in_sight else ""
+        if may_go(record, pod, verdict, now):
+            return "missed"
+        return "" if is_held else "hold-unexplained"
+
+    if kind := min(map(owed, possible_policies(record, len(record.policies) - 1, now))):
+        yield kind
+    if objects.status_of(node, "Ready") == "Unknown" and is_ready(pod):
         yield "pod-still-ready"
 
 
@@ -238,19 +208,6 @@ def _owed_to_nodes(record: Record) -> Iterator[tuple[str, Json]]:
         present = objects.taint_keys(node).intersection(HEALTH)
         if present != wanted and (present or not is_braked):
             yield "wrong-health-taint", node
-
-
-def _is_marked(pod: Json) -> bool:
-    return objects.status_of(pod, "DisruptionTarget") == "True"
-
-
-def _is_ready(pod: Json) -> bool:
-    return is_running(pod) and objects.status_of(pod, "Ready") == "True"
-
-
-def _group(pod: Json) -> str | None:
-    owners = pod["metadata"].get("ownerReferences", ())
-    return next((owner["name"] for owner in owners if owner["kind"] == "StatefulSet"), None)
 
 
 def _foreign_taints(node: Json) -> list[Json]:

@@ -1,5 +1,6 @@
 """What really happened in a run, whether simulated or read from an audit log. Times are seconds on one clock."""
 
+import bisect
 import json
 import math
 from collections import Counter, defaultdict
@@ -12,6 +13,15 @@ from kubesandbox import objects
 from kubesandbox.api import Json
 
 EVICTOR, TAINTER = "taint-manager", "node-lifecycle"
+LOST = "lost"
+"""A key that the record adds to the spec of a policy that was deleted with its definition."""
+RECOVERY_SECONDS = 15.0
+"""After a fault, the longest pause before a retry. It is also enough for a failover in these runs."""
+ROUNDING_SECONDS = 1e-6
+_RECONNECT_SECONDS = 4.0
+"""After a fault, the longest until a watch is back."""
+_REQUESTS_PER_EVICTION = 12
+_ADMISSIONS_PER_EVICTION = 4
 
 
 class Span(NamedTuple):
@@ -40,14 +50,37 @@ class Answer(NamedTuple):
     asked_at: float
     at: float
     decision: str
-    """`approve`, `veto` or `failure`."""
+    """`approve`, `veto` or `failure`. A try that never reached the hook is not recorded."""
+    labels: dict[str, str]
+    """The pod's, as the review gave them."""
+    retry_seconds: float
+    url: str = ""
+    """Empty for the flags' hook."""
+
+
+class Violation(NamedTuple):
+    kind: str
+    subject: str
+    at: float
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.subject}"
 
 
 @dataclass
 class Record:
     grace_seconds: float
     settle_seconds: float
+    round_trip_seconds: float
+    """The slowest. Like the next three, it describes the run while no fault is under way."""
+    hook_seconds: float = 0.0
+    admission_seconds: float = 0.0
+    is_hook_dead: bool = False
     evicts_on_hook_failure: bool = False
+    faults: list[Span] = field(default_factory=list)
+    """When a taint manager, its link, the API server or the hook was harmed, in the order of their starts."""
+    uninstalls: list[float] = field(default_factory=list)
+    """When the policies' definition began to terminate."""
     nodes: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By name."""
     pods: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
@@ -68,6 +101,33 @@ class Record:
     """By ConfigMap: the stored clocks' records, by node."""
     writes: list[tuple[str, Sender]] = field(default_factory=list)
     """Every write by a controller, bar the election's, with its executable."""
+
+    @property
+    def requests_seconds(self) -> float:
+        """The longest that one eviction's requests spend on the network."""
+        return _REQUESTS_PER_EVICTION * self.round_trip_seconds
+
+    @property
+    def writes_seconds(self) -> float:
+        """The same, with their time in admission webhooks."""
+        return self.requests_seconds + _ADMISSIONS_PER_EVICTION * self.admission_seconds
+
+    def before(self, at: float, seconds: float) -> float:
+        """The earliest start of something that ended `at`, and takes `seconds` unless a fault holds it up."""
+        earliest = at - seconds
+        for fault in sorted(self.faults, key=lambda span: -span.end):
+            if fault.start <= at and fault.end + _RECONNECT_SECONDS >= earliest:
+                earliest = min(earliest, fault.start - seconds)
+        return earliest
+
+    def calm_parts(self, span: Span) -> list[Span]:
+        """What is left of `span` without the faults and the recovery after each."""
+        parts, start = [], span.start
+        for fault in [*self.faults, Span(math.inf, math.inf)]:
+            if start < (end := min(fault.start, span.end)):
+                parts.append(Span(start, end))
+            start = max(start, fault.end + RECOVERY_SECONDS)
+        return parts
 
     def note_policy(self, name: str, spec: Json | None, at: Span) -> None:
         others = {other: each for other, each in self.policies[-1].item.items() if other != name}
@@ -126,6 +186,23 @@ def executable_of(user: str) -> str | None:
 
 def is_running(pod: Json) -> bool:
     return bool(pod) and not objects.is_terminating(pod)
+
+
+def is_ready(pod: Json) -> bool:
+    return is_running(pod) and objects.status_of(pod, "Ready") == "True"
+
+
+def is_marked(pod: Json) -> bool:
+    return objects.status_of(pod, "DisruptionTarget") == "True"
+
+
+def index_at(versions: Sequence[Version], at: float) -> int:
+    """Of the last version that was surely written by then, or -1."""
+    return bisect.bisect_right(versions, at, key=lambda version: version.at.end) - 1
+
+
+def current_at(versions: Sequence[Version], at: float) -> Json:
+    return versions[index].item if (index := index_at(versions, at)) >= 0 else {}
 
 
 def current_during(versions: Sequence[Version], span: Span) -> list[int]:

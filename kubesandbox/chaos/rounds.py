@@ -9,11 +9,12 @@ from random import Random
 from kubesandbox.chaos import oracle
 from kubesandbox.chaos.churn import Churn
 from kubesandbox.chaos.faults import Faults
-from kubesandbox.chaos.record import EVICTOR, TAINTER
+from kubesandbox.chaos.record import EVICTOR, TAINTER, Span, Violation
 from kubesandbox.chaos.stage import Stage
 
 _CHANGES_PER_FAULT = 7
 _LONGEST_CALM_SECONDS = 90
+_HUNG_REQUEST_SECONDS = 35
 _FEWEST_EVICTIONS_PER_MINUTE = 3
 
 
@@ -24,7 +25,7 @@ class Rounds:
         self._churn = Churn(stage, Random(f"churn {seed}"))
         self.faults = Faults(stage, Random(f"faults {seed}"))
 
-    def play(self, seconds: float, report: Callable[[str], None]) -> list[oracle.Violation]:
+    def play(self, seconds: float, report: Callable[[str], None]) -> list[Violation]:
         """The first round always deals every kind of fault. The run ends with the first round that goes wrong."""
         stage = self._stage
         self._churn.refill()
@@ -32,8 +33,9 @@ class Rounds:
             replica.process.wait_ready()
         started = time.monotonic()
         while True:
+            stormy_since = time.time()
             self._storm(until=started + seconds if stage.counts["rounds"] else math.inf)
-            violations = self._calm()
+            violations = self._calm(stormy_since)
             stage.counts["rounds"] += 1
             elapsed = time.monotonic() - started
             report(f"{elapsed:4.0f}s  round {stage.counts['rounds']}: {len(violations)} violations")
@@ -64,18 +66,19 @@ class Rounds:
         for replica in self._stage.replicas:
             replica.process.require_running()
 
-    def _calm(self) -> list[oracle.Violation]:
+    def _calm(self, stormy_since: float) -> list[Violation]:
         while not self.faults.are_over:
             self._churn.step()
             self._wait()
         self._stage.tell("calm")
+        self._stage.notes.storms.append(Span(stormy_since, time.time() + _HUNG_REQUEST_SECONDS))
         deadline = time.monotonic() + _LONGEST_CALM_SECONDS
         while True:
             time.sleep(2)
             now = time.time()
             record = self._stage.record()
             if not (omissions := oracle.omissions(record, now)) or time.monotonic() > deadline:
-                return oracle.wrongs(record) + omissions
+                return oracle.wrongs(record, now) + omissions
 
 
 def shortfalls(totals: Counter[str], fault_kinds: Iterable[str], seconds: float) -> list[str]:

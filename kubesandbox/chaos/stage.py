@@ -29,6 +29,7 @@ SPARE = "spare"
 _GRACE_SECONDS = 6
 _SETTLE_SECONDS = 6
 _HOOK_SECONDS = 3
+_VETO_SECONDS = 3
 _ELECTION = ("--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s")
 
 
@@ -107,16 +108,17 @@ class Stage:
         return folder
 
     def _answer(self, user: str, review: Json) -> Reply:
-        trouble, group = self.hook_trouble, review["group"]
+        trouble, pod, group = self.hook_trouble, review["pod"], review["group"]
         delay = self._hook_dice.uniform(0, _HOOK_SECONDS - 0.5) if trouble == "slow" else 0
         if trouble in ("failing", "hanging"):
             decision, reply = "failure", Reply(status=500, delay=_HOOK_SECONDS + 1 if trouble == "hanging" else 0)
-        elif trouble != "fickle" and cast.approves(review["pod"]["labels"], group and group["ready"]):
+        elif trouble != "fickle" and cast.approves(pod["labels"], pod["annotations"], group and group["ready"]):
             decision, reply = "approve", hookserver.approve(delay=delay)
         else:
-            decision, reply = "veto", hookserver.veto(retry_after=3)
+            decision, reply = "veto", hookserver.veto(retry_after=_VETO_SECONDS)
         now = time.time()
-        self.notes.answers.append((review["pod"]["uid"], Answer(user, now, now + reply.delay, decision)))
+        answer = Answer(user, now, now + reply.delay, decision, pod["labels"], _VETO_SECONDS)
+        self.notes.answers.append((pod["uid"], answer))
         self.last_review = review
         self.hook_asked.set()
         return reply

@@ -25,7 +25,7 @@ def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
 
         record = stage.record()
 
-    wrongs = oracle.wrongs(record)
+    wrongs = oracle.wrongs(record, time.time())
     assert {(each.subject.split()[2], each.kind) for each in wrongs if " deleted " in each.subject} == {
         ("healthy", "not-due"),
         ("counting", "early"),

@@ -5,6 +5,7 @@ import functools
 from kubesandbox.chaos.oracle import OUTAGE_SECONDS
 from kubesandbox.chaos.record import EVICTOR, TAINTER
 from tests.sim import changes
+from tests.sim.scene import HOOK_TIMEOUT_SECONDS
 
 
 def restart(scene, *replicas, seconds=None):
@@ -14,9 +15,10 @@ def restart(scene, *replicas, seconds=None):
         scene.tell(f"{'stop' if is_gentle else 'crash'} {replica.identity}", "stops" if is_gentle else "crashes")
         (replica.stop if is_gentle else replica.crash)()
         scene.replicas[executable].remove(replica)
-        scene.for_a_while(
-            functools.partial(scene.start, executable), "restarting", seconds or scene.dice.uniform(0.1, 4)
-        )
+        start = functools.partial(scene.start, executable)
+        down_seconds = scene.for_a_while(start, "restarting", seconds or scene.dice.uniform(0.1, 4))
+        if executable == EVICTOR:
+            scene.note_fault(down_seconds)
 
 
 def tainter_down(scene):
@@ -51,6 +53,7 @@ def stall_watches(scene):
 def compact(scene):
     scene.tell("compact, and break every connection", "compactions")
     scene.sim.server.compact()
+    scene.note_fault(0)
     for replica in scene.sim.replicas:
         replica.link.cut()
 
@@ -97,13 +100,21 @@ def slow_requests(scene):
 
 
 def trouble_the_hook(scene):
-    scene.hook_trouble = scene.dice.choice(["slow", "slow", "fickle", "failing", "hanging", None])
-    scene.tell(f"the hook is {scene.hook_trouble or 'well'}", scene.hook_trouble and f"{scene.hook_trouble} hooks")
+    trouble = scene.dice.choice(scene.theme.hook_troubles)
+
+    def repair():
+        if scene.hook_trouble == trouble:
+            scene.hook_trouble = None
+
+    scene.hook_trouble = trouble
+    scene.tell(f"the hook is {trouble}", f"{trouble} hooks")
+    scene.note_fault(scene.for_a_while(repair, f"{trouble} hook") + HOOK_TIMEOUT_SECONDS)
 
 
 def _inject(scene, fault, kind):
     scene.tell(f"inject {fault}", kind)
-    scene.for_a_while(scene.sim.inject(**fault).end, f"inject {fault}")
+    seconds = scene.for_a_while(scene.sim.inject(**fault).end, f"inject {fault}")
+    scene.note_fault(seconds + fault.get("delay", 0) + fault.get("retry_after", 0))
 
 
 def _victims(scene):
@@ -124,7 +135,9 @@ def _cut_off(scene, replica, how, begin, end, seconds=None):
             scene.record.fresh_starts.append((replica.identity, scene.sim.now))
 
     begin()
-    scene.for_a_while(repair, f"{how} {replica.identity}", seconds)
+    seconds = scene.for_a_while(repair, f"{how} {replica.identity}", seconds)
+    if replica.runtime.options.name == EVICTOR:
+        scene.note_fault(seconds)
 
 
 def _is_link_sound(scene, replica):

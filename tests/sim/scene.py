@@ -1,20 +1,21 @@
 """What the moves of one story share: the cluster, the dice, the replicas, the hook's mood and the faults under way."""
 
+import math
 from collections import Counter
 
 from hooks import HookError, approve, veto
 from kubeloop.election import Timing
 from kubesandbox.chaos import cast
-from kubesandbox.chaos.record import EVICTOR, TAINTER
+from kubesandbox.chaos.record import EVICTOR, TAINTER, Record, Span
 from nodelifecycle.settings import Settings as TainterSettings
 from taintmanager.settings import HookSpec, Settings
 from tests.sim.standins import HANG, Slow
-from tests.sim.witness import Witness
+from tests.sim.witness import FLAGS_URL, NotReached, Witness
 
 NODES = ("a", "b", "c")
 PODS = ("db-0", "db-1", "db-2", "web-0", "web-1", "web-2")
-STORM_SECONDS = 14
 SETTLE_SECONDS = 4
+HOOK_TIMEOUT_SECONDS = 4
 TIMING = Timing(lease_duration=4, renew_deadline=3.5, retry_period=2)
 
 
@@ -25,30 +26,37 @@ class Scene:
         self.dice = dice
         self.lines = []
         self.counts = Counter()
-        self.is_calm = False
+        self.nodes = list(NODES)
+        self.pods = list(PODS)
+        """The names of the nodes and pods that moves may change."""
+        self.storm_ends_at = math.inf
         self.hook_trouble = None
         self.faults = []
         """The faults that are under way."""
-        failure_policy = dice.choice(["hold"] * 4 + ["evict"])
-        hook = HookSpec(url="http://hook.invalid", timeout=4, failure_policy=failure_policy)
-        self.settings = Settings(hook=hook, settle_period=SETTLE_SECONDS)
         # Heartbeats and probes cost the most, so they are slow where no story depends on them.
         grace = 8 if TAINTER in theme.paired else 40
         sim.kubelets.heartbeat_seconds = grace / 3.2
         period = 1 if "flip_readiness" in theme.weights else grace / 4
         self.tainter_settings = TainterSettings(period, grace, node_eviction_rate=2)
-        self.witness = Witness(sim, grace, SETTLE_SECONDS, evicts_on_hook_failure=failure_policy == "evict")
-        self.record = self.witness.record
         self.replicas = {EVICTOR: [], TAINTER: []}
         self.slowest_link = dice.choice([0.002, 0.02, 0.2])
-        self.tell(f"theme {theme.name!r}, hook failure policy {failure_policy}, links up to {self.slowest_link}s")
+        self.busy_period = max(0.05, 10 * self.slowest_link)
+        self.record = Record(grace, SETTLE_SECONDS, round_trip_seconds=2 * self.slowest_link, hook_seconds=0.001)
+        self.record.evicts_on_hook_failure = dice.random() < 0.2
+        self.witness = Witness(sim, self.record)
 
     def tell(self, text, kind=None):
         self.lines.append((self.sim.now, text))
         if kind:
             self.counts[kind] += 1
 
+    def note_fault(self, seconds):
+        """Tell the oracle that taint-manager is harmed from now on, so that it does not expect the usual speed."""
+        self.record.faults.append(Span(self.sim.now, self.sim.now + seconds))
+
     def for_a_while(self, repair, what, seconds=None):
+        """Returns how long it is until `repair` is called."""
+
         def end():
             self.faults.remove(what)
             self.tell(f"over: {what}")
@@ -56,12 +64,18 @@ class Scene:
 
         self.faults.append(what)
         usual = self.dice.choice([0.5, 2, 5, 8, 15]) * self.dice.uniform(0.9, 1.2)
-        self.sim.network.later(seconds or min(usual, max(0.5, STORM_SECONDS + 6 - self.sim.now)), end)
+        seconds = seconds or min(usual, max(0.5, self.storm_ends_at + 6 - self.sim.now))
+        self.sim.network.later(seconds, end)
+        return seconds
 
     def answer(self, review):
-        is_approved = cast.approves(review.pod.labels, review.group and review.group.ready)
-        opinion = approve() if is_approved else veto("no", retry_after_seconds=3)
-        match None if self.is_calm else self.hook_trouble:
+        pod = review.pod
+        opinion = approve()
+        if not cast.approves(pod.labels, pod.annotations, review.group and review.group.ready):
+            opinion = veto("no", retry_after_seconds=3600 if pod.annotations.get("backup") == "running" else 3)
+        if self.record.is_hook_dead:
+            return Slow(self.record.hook_seconds, HookError("no answer"))
+        match self.hook_trouble:
             case "slow":
                 return Slow(self.dice.uniform(0, 3.9), opinion)
             case "fickle":
@@ -70,13 +84,20 @@ class Scene:
                 return HookError("status 500")
             case "hanging":
                 return HANG
-        return opinion
+            case "flaky" if self.dice.random() < 0.7:
+                return Slow(self.dice.uniform(0, 1), HookError("status 500"))
+            case "overloaded":
+                return NotReached("the plugin has no free thread")
+        return Slow(self.record.hook_seconds, opinion)
 
     def start(self, executable):
         skew = self.dice.choice([0, 0, 0, 0.4, -0.4, 0.9, -0.9, 30, -3600])
         options = {"timing": TIMING, "skew": skew, "leader_elect": executable in self.theme.paired}
         if executable == EVICTOR:
-            replica = self.sim.start_taint_manager(self.settings, **options)
+            failure_policy = "evict" if self.record.evicts_on_hook_failure else "hold"
+            hook = HookSpec(url=FLAGS_URL, timeout=HOOK_TIMEOUT_SECONDS, failure_policy=failure_policy)
+            replica = self.sim.start_taint_manager(Settings(hook=hook, settle_period=SETTLE_SECONDS), **options)
+            self.note_fault(0)
         else:
             replica = self.sim.start_node_lifecycle(self.tainter_settings, **options)
         replica.link.latency = lambda: self.slowest_link * self.dice.random() ** 3

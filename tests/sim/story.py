@@ -8,12 +8,14 @@ from random import Random
 from unittest import mock
 
 from kubesandbox.chaos import cast, oracle
-from kubesandbox.chaos.record import EVICTOR, TAINTER
+from kubesandbox.chaos.policies import STORE_SECONDS
+from kubesandbox.chaos.record import EVICTOR, RECOVERY_SECONDS, TAINTER, Violation
 from tests.sim import changes, faults
 from tests.sim.harness import Simulation
-from tests.sim.scene import NODES, PODS, STORM_SECONDS, Scene
+from tests.sim.scene import NODES, PODS, Scene
 from tests.sim.themes import theme_of
 
+STORM_SECONDS = 14
 LONGEST_CALM_SECONDS = 120
 """A write that hangs takes 35 s, and the backoff after it 15 s."""
 MOVES = {
@@ -24,7 +26,13 @@ MOVES = {
     changes.edit_tolerations: 2,
     changes.replace_pod: 4,
     changes.replace_node: 0.5,
+    changes.relabel: 1,
+    changes.finish_backup: 0,
+    changes.keep_pod_busy: 0,
     changes.change_policy: 2,
+    changes.edit_policy: 1,
+    changes.keep_editing_policy: 0,
+    changes.uninstall_policies: 0.3,
     changes.kill_kubelet: 1.5,
     changes.flip_readiness: 3,
     changes.step_kubelet_clock: 0.3,
@@ -41,6 +49,8 @@ MOVES = {
     faults.trouble_the_hook: 2,
 }
 """How often a storm makes each move when the theme does not say."""
+_HARMLESS = {move for move in MOVES if move.__module__ == changes.__name__} | {faults.tainter_down}
+"""The moves that leave taint-manager, its link and its hook in good order."""
 
 
 @dataclass
@@ -86,14 +96,15 @@ def _perform(scene):
     except Exception as error:
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        return [oracle.Violation("exception", scene.witness.describe(error), scene.sim.now)]
+        return [Violation("exception", scene.witness.describe(error), scene.sim.now)]
     record = scene.witness.complete()
     scene.counts += record.totals()
-    return oracle.wrongs(record) + omissions
+    return oracle.wrongs(record, scene.sim.now) + omissions
 
 
 def _set_the_scene(scene):
-    sim, dice = scene.sim, scene.dice
+    sim, dice, record = scene.sim, scene.dice, scene.record
+    scene.storm_ends_at = STORM_SECONDS
     sim.server.cache_lag = dice.choice([0, 0, 2])
     sim.hook.answer = scene.answer
     sim.advance(dice.random())
@@ -103,33 +114,45 @@ def _set_the_scene(scene):
         sim.add(cast.pod(dice, name, NODES[index % 3]))
     if dice.random() < 0.3:
         changes.change_policy(scene)
+    if scene.theme.workload:
+        scene.theme.workload(scene)
+    scene.tell(
+        f"theme {scene.theme.name!r}, links up to {scene.slowest_link}s, admission {record.admission_seconds}s, "
+        f"the hook {'fails' if record.is_hook_dead else 'answers'} in {record.hook_seconds}s, "
+        f"failure policy {'evict' if record.evicts_on_hook_failure else 'hold'}"
+    )
     for executable in (EVICTOR, TAINTER, *scene.theme.paired):
         scene.start(executable)
+    if scene.theme.workload:
+        sim.advance(RECOVERY_SECONDS + STORE_SECONDS + record.requests_seconds + dice.random())
+        scene.storm_ends_at += sim.now
     if dice.random() < 0.5:
         changes.kill_kubelet(scene)
 
 
 def _storm(scene):
     share = sum(scene.theme.weights.values()) / 5 / sum(MOVES.values()) or 1
-    weights = [scene.theme.weights.get(move.__name__, 0) + usual * share for move, usual in MOVES.items()]
-    while scene.sim.now < STORM_SECONDS:
+    weights = {move: scene.theme.weights.get(move.__name__, 0) + usual * share for move, usual in MOVES.items()}
+    if scene.theme.workload and scene.dice.random() < 0.5:
+        weights = {move: weight for move, weight in weights.items() if move in _HARMLESS}
+    while scene.sim.now < scene.storm_ends_at:
         # Stopping when a hook is asked or a pod is marked aims the next move at an eviction under way.
         has_begun = functools.partial(scene.witness.has_stepped_since, scene.witness.eviction_steps())
         is_aimed = scene.dice.random() < 0.5
         scene.sim.loop.run_to(scene.sim.now + scene.dice.expovariate(1 / 1.3), has_begun if is_aimed else None)
-        for move in scene.dice.choices(list(MOVES), weights, k=scene.dice.choice([1, 1, 2, 3])):
+        for move in scene.dice.choices(list(weights), list(weights.values()), k=scene.dice.choice([1, 1, 2, 3])):
             move(scene)
 
 
 def _calm(scene):
     scene.sim.until(lambda: not scene.faults)
     scene.tell("calm")
-    scene.is_calm = True
     scene.sim.advance(1)
     omissions = _settle(scene)
-    # A delete whose connection broke can still be on its way, and must by now be harmless.
-    for call in scene.sim.requests(resource="pods", verb="delete", status=0):
-        scene.sim.server.handle(replace(call, sent_at=scene.sim.now))
+    # A delete or an eviction whose connection broke can still be on its way, and must by now be harmless.
+    for call in scene.sim.requests(resource="pods", status=0):
+        if call.verb in ("delete", "create"):
+            scene.sim.server.handle(replace(call, sent_at=scene.sim.now))
     return omissions
 
 

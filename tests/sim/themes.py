@@ -1,8 +1,10 @@
 """What a seed's story is about. A fault needs several rare things at once, so each story makes a few of them common."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kubesandbox.chaos.record import EVICTOR, TAINTER
+from tests.sim import workloads
 
 TARGETS = (
     {},
@@ -26,6 +28,10 @@ class Theme(NamedTuple):
     """The executables that have two replicas and an election, and that faults are aimed at. Others run once."""
     watches: tuple = ((), ("nodes",), ("pods",), ("leases",), ("evictionpolicies",))
     targets: tuple = TARGETS
+    hook_troubles: tuple = ("slow", "slow", "fickle", "failing", "hanging")
+    workload: Callable | None = None
+    """Adds to the cluster before the controllers start. They then settle before the storm, and in half of the
+    stories nothing harms taint-manager, so that the oracle can hold it to its usual speed."""
 
 
 THEMES = (
@@ -49,6 +55,44 @@ THEMES = (
         (TAINTER,),
         watches=(("nodes",), ("leases",), ()),
     ),
+    Theme(
+        "label groups",
+        {"taint": 3, "taint_all": 1, "flip_readiness": 3, "tainter_down": 1.5, "replace_pod": 1, "edit_policy": 0.5},
+        workload=workloads.sharded_database,
+    ),
+    Theme(
+        "vetoes",
+        {
+            "taint_all": 2,
+            "finish_backup": 2,
+            "relabel": 1,
+            "keep_pod_busy": 0.7,
+            "edit_policy": 2,
+            "keep_editing_policy": 2,
+        },
+        workload=workloads.backups,
+    ),
+    Theme(
+        "lost definition",
+        {"taint_all": 2, "uninstall_policies": 3, "change_policy": 1.5, "restart": 3, "stall_watches": 1},
+        watches=(("evictionpolicies",),),
+        workload=workloads.holds,
+    ),
+    Theme(
+        "busy pods",
+        {"taint": 3, "keep_pod_busy": 4, "untaint": 1, "relabel": 1, "edit_tolerations": 1, "fail_requests": 2},
+        targets=(*TARGETS[2:4], {"subresource": "eviction"}),
+        workload=workloads.delete_webhook,
+    ),
+    Theme("slow admission", {"taint": 4, "untaint": 1, "relabel": 1, "restart": 1}, workload=workloads.slow_webhook),
+    Theme("operators", {"taint_all": 3, "untaint": 1, "change_policy": 1}, workload=workloads.operators),
+    Theme(
+        "failing hooks",
+        {"taint": 3, "taint_all": 1, "trouble_the_hook": 4, "replace_pod": 2},
+        hook_troubles=("fickle", "failing", "failing", "hanging", "flaky", "flaky", "overloaded"),
+        workload=workloads.evict_on_failure,
+    ),
+    Theme("crowd", {"taint_all": 2, "taint": 2, "untaint": 1, "restart": 1}, workload=workloads.crowd),
 )
 
 

@@ -3,18 +3,22 @@
 import traceback
 from pathlib import Path
 
-from hooks import HookError
+from hooks import HookError, errors
 from kubesandbox import objects
-from kubesandbox.chaos.record import EVICTOR, Answer, Record, Sender, Span, Version, executable_of
-from kubesandbox.chaos.rules import no_execute
+from kubesandbox.chaos.record import EVICTOR, LOST, Answer, Sender, Span, Version, executable_of
+from kubesandbox.chaos.rules import OWN_NAMESPACE, no_execute
+
+FLAGS_URL = "http://hook.invalid"
+NotReached = getattr(errors, "NotReached", None) or type("NotReached", (HookError,), {})
 
 
 class Witness:
-    def __init__(self, sim, grace_seconds, settle_seconds, *, evicts_on_hook_failure):
+    def __init__(self, sim, record):
         self._sim = sim
         self._read = 0
         self._pod_writes = 0
-        self.record = Record(grace_seconds, settle_seconds, evicts_on_hook_failure)
+        self.record = record
+        self._is_uninstalling = False
         sim.server.watchers["pods"].append(self._count)
 
     def _count(self, write):
@@ -36,9 +40,13 @@ class Witness:
                 record.nodes[metadata["name"]].append(Version(new or {}, when, sender))
             elif resource == "pods":
                 record.pods[metadata["uid"]].append(Version(new or {}, when, sender))
+            elif resource == "customresourcedefinitions":
+                self._is_uninstalling = bool(new) and objects.is_terminating(new)
+                record.uninstalls += [at] * self._is_uninstalling
             elif resource == "evictionpolicies":
-                record.note_policy(metadata["name"], new and new["spec"], when)
-            elif resource == "configmaps":
+                spec = old["spec"] | {LOST: True} if self._is_uninstalling else new and new["spec"]
+                record.note_policy(metadata["name"], spec, when)
+            elif resource == "configmaps" and metadata["namespace"] == OWN_NAMESPACE:
                 record.note_config_map(metadata["name"], new, when)
             elif resource == "leases" and call:
                 record.note_holder(metadata["name"], new["spec"].get("holderIdentity"), when)
@@ -48,9 +56,13 @@ class Witness:
     def complete(self):
         record = self.update()
         for call in self._sim.hook.calls:
-            if call.outcome is not None:
-                answer = Answer(call.user, call.at, call.ended_at, _decision(call.outcome))
-                record.answers[call.review.pod.uid].append(answer)
+            if call.outcome is not None and not isinstance(call.outcome, NotReached):
+                pod, url = call.review.pod, "" if call.url == FLAGS_URL else call.url
+                retry_seconds = getattr(call.outcome, "retry_after", 0)
+                answer = Answer(
+                    call.user, call.at, call.ended_at, _decision(call.outcome), pod.labels, retry_seconds, url
+                )
+                record.answers[pod.uid].append(answer)
         for call in self._sim.network.calls:
             executable = executable_of(call.user)
             if call.is_write and call.resource != "leases" and executable in record.holders:
@@ -96,6 +108,8 @@ def _sender(call):
 
 
 def _decision(outcome):
+    if isinstance(outcome, NotReached):
+        return "not reached"
     return "failure" if isinstance(outcome, HookError) else outcome.decision
 
 
@@ -119,12 +133,16 @@ def _pod(pod):
         if each["status"] == "True" and each["type"] not in ("ContainersReady", "PodScheduled")
     ]
     state = "TERMINATING" if objects.is_terminating(pod) else pod["metadata"]["labels"]["verdict"]
+    state += " backup" * (pod["metadata"].get("annotations", {}).get("backup") == "running")
     return f"on {pod['spec'].get('nodeName')} {state} {' '.join(tolerations + conditions)}"
 
 
 _SUMMARIES = {
     "nodes": _node,
     "pods": _pod,
+    "customresourcedefinitions": lambda definition: (
+        "TERMINATING" if objects.is_terminating(definition) else "installed"
+    ),
     "evictionpolicies": lambda policy: str(policy["spec"]),
     "leases": lambda lease: "acquireTime" in lease["spec"] and f"held by {lease['spec'].get('holderIdentity')}",
 }

@@ -1,0 +1,78 @@
+"""Whether what a hook said, or its failures, allowed an eviction."""
+
+import math
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from kubesandbox.chaos.quorum import could_spare
+from kubesandbox.chaos.record import ROUNDING_SECONDS, Answer, Record, Sender, Span, current_during
+from kubesandbox.chaos.rules import Fate, no_execute
+
+APPROVAL_SECONDS = 10.0
+FAILED_TRIES = 3
+DOWN_SECONDS = 3.0
+"""A hook is known to be down only once it has failed for this long."""
+_LONGEST_GAP_SECONDS = 30.0
+_STALE_NODE_SECONDS = 35.0
+
+
+def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, landed: Span) -> str | None:
+    heard = _heard(record.answers.get(objects.uid_of(pod), []), fate, sender)
+    decisions = [answer for answer in heard if answer.decision != "failure"]
+    vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
+    vetoed_at = vetoes[-1].asked_at if vetoes else -math.inf
+    oldest = max(vetoed_at, sender.sent.start - APPROVAL_SECONDS - ROUNDING_SECONDS)
+    fresh = [answer for answer in heard if answer.at >= oldest]
+    failures = [answer for answer in fresh if answer.decision == "failure"]
+    if fate.evicts_on_hook_failure and any(_is_last_try(record, each, heard, fate, sender) for each in failures):
+        # A veto stands until the hook answers otherwise, or the node is untainted.
+        versions = record.nodes[pod["spec"]["nodeName"]]
+        during = current_during(versions, Span(vetoed_at - _STALE_NODE_SECONDS, sender.sent.end))
+        has_lapsed = any(not no_execute(versions[index].item) for index in during)
+        if not vetoes or vetoes[-1] is not decisions[-1] or has_lapsed:
+            return None
+    labels = pod["metadata"].get("labels", {})
+    approval = next((each for each in fresh if each.decision == "approve" and each.labels == labels), None)
+    if approval is None:
+        return "unapproved"
+    if fate.group and not could_spare(
+        record, pod, fate.group, asked_at=approval.asked_at, sent=sender.sent, landed_at=landed.start
+    ):
+        return "quorum"
+    return None
+
+
+def _heard(answers: list[Answer], fate: Fate, sender: Sender) -> list[Answer]:
+    """What the pod's hook had told the sender."""
+    return [
+        answer
+        for answer in answers
+        if answer.at <= sender.sent.end and sender.user in (answer.user, "") and answer.url == fate.hook_url
+    ]
+
+
+def _is_last_try(record: Record, failure: Answer, heard: list[Answer], fate: Fate, sender: Sender) -> bool:
+    """Whether it was the pod's third failure in a row, or the hook was known to be down."""
+    if len(_failures_up_to(failure, heard)) >= FAILED_TRIES:
+        return True
+    about_all = _heard([each for answers in record.answers.values() for each in answers], fate, sender)
+    tries: list[Answer] = []
+    first_at = last_at = -math.inf
+    for each in _failures_up_to(failure, about_all):
+        if each.asked_at - last_at > _LONGEST_GAP_SECONDS:
+            tries, first_at = [], each.asked_at
+        if not tries or each.asked_at >= tries[-1].at:
+            tries.append(each)
+        first_at, last_at = min(first_at, each.asked_at), each.at
+    return len(tries) >= FAILED_TRIES and failure.at - first_at >= DOWN_SECONDS - ROUNDING_SECONDS
+
+
+def _failures_up_to(last: Answer, answers: list[Answer]) -> list[Answer]:
+    """The failures since the hook last answered, oldest first."""
+    failures: list[Answer] = []
+    for each in sorted((each for each in answers if each.at <= last.at), key=lambda each: each.at):
+        if each.decision == "failure":
+            failures.append(each)
+        elif each.at < last.at:
+            failures.clear()
+    return failures

@@ -1,0 +1,42 @@
+"""Which policies a manager has to go by, those that were lost with their definition included."""
+
+from collections.abc import Iterator
+from itertools import groupby, product
+
+from kubesandbox.api import Json
+from kubesandbox.chaos.record import LOST, Record, Span
+
+STORE_SECONDS = 1.0
+"""With no fault under way, a leader stores a change within this time and its requests' own."""
+
+
+def possible_policies(record: Record, index: int, now: float) -> list[Json]:
+    """Each is every policy's spec by name, when `record.policies[index]` is the latest.
+
+    There are several if the definition was deleted before a leader had time to store a change to a policy.
+    """
+    if not record.uninstalls:
+        return [record.policies[index].item]
+    names = sorted({name for version in record.policies[: index + 1] for name in version.item})
+    choices = product(*(list(_possible_specs(record, name, index, now)) for name in names))
+    return [{name: spec for name, spec in zip(names, specs, strict=True) if spec is not None} for specs in choices]
+
+
+def _possible_specs(record: Record, name: str, index: int, now: float) -> Iterator[Json | None]:
+    """Newest first, back to the last one that a leader has surely stored. None stands for no policy."""
+    runs = groupby(record.policies[: index + 1], key=lambda version: version.item.get(name))
+    changes = [(next(versions).at.end, spec) for spec, versions in runs]
+    end = now
+    for start, spec in reversed(changes):
+        uninstalled_at = next((at for at in record.uninstalls if start <= at <= now), None)
+        if spec is None or LOST in spec or end == now:
+            yield spec
+        if spec is None or LOST not in spec:
+            if spec is not None and uninstalled_at is not None:
+                yield spec | {LOST: True}
+            elif spec is not None and end == now:
+                return
+            calm = record.calm_parts(Span(start, min(end, uninstalled_at or end)))
+            if any(part.end - part.start >= STORE_SECONDS + record.requests_seconds for part in calm):
+                return
+        end = start

@@ -1,0 +1,196 @@
+"""A pod that may go does go within a stated time, and a hook that vetoed is not asked again too soon.
+
+Both hold only while no fault is under way, and from `RECOVERY_SECONDS` after the last. docs/testing.md has the bound.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, pairwise
+from typing import NamedTuple
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from kubesandbox.chaos import brake
+from kubesandbox.chaos.approvals import DOWN_SECONDS, FAILED_TRIES
+from kubesandbox.chaos.policies import possible_policies
+from kubesandbox.chaos.quorum import can_spare, other_members
+from kubesandbox.chaos.record import (
+    ROUNDING_SECONDS,
+    Answer,
+    Record,
+    Span,
+    Version,
+    Violation,
+    current_during,
+    index_at,
+    is_marked,
+    is_running,
+)
+from kubesandbox.chaos.rules import Fate, fate, is_health, no_execute, objects_to
+
+_NOTICE_SECONDS = 1.0
+_PODS_AT_ONCE = 20
+_LONGEST_PAUSE_SECONDS = 10
+
+
+class _State(NamedTuple):
+    """What holds for a pod from `at` until its next state."""
+
+    at: float
+    question: object
+    """What the hook is asked, and which hook. A change discards its answer."""
+    pod: object
+    """What an eviction under way has to start again for."""
+    may_go: bool
+    is_asked: bool
+    members: int
+
+
+class _Served(NamedTuple):
+    """Another pod that used the hook or the brake."""
+
+    at: float
+    uid: str
+    is_evicted: bool
+
+
+def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
+    if verdict.unasked_at <= now:
+        return True
+    if now < verdict.due_at or verdict.is_held:
+        return False
+    if record.is_hook_dead:
+        return verdict.evicts_on_hook_failure
+    is_vetoed = objects_to(pod["metadata"].get("labels", {}), pod["metadata"].get("annotations", {}))
+    return not is_vetoed and (verdict.group is None or can_spare(record, pod, verdict.group, now))
+
+
+def ill_timed(record: Record, now: float) -> Iterator[Violation]:
+    served = sorted(
+        [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
+        + [_Served(each.at, uid, False) for uid, all_ in record.answers.items() for each in all_ if _is_veto(each)]
+    )
+    marked = [
+        (v.at.end, v.item["spec"]["nodeName"]) for each in record.pods.values() for v in each if is_marked(v.item)
+    ]
+    for uid, versions in record.pods.items():
+        running = [each for each in versions if is_running(each.item) and "nodeName" in each.item["spec"]]
+        if not running:
+            continue
+        who, node = f"{objects.name_of(running[0].item)} ({uid})", running[0].item["spec"]["nodeName"]
+        gone_at = next((each.at.start for each in versions if not is_running(each.item)), now)
+        for calm in record.calm_parts(Span(running[0].at.end, gone_at)):
+            states = list(_states(record, running, calm))
+            for state, span in _runs(states, calm.end, lambda each: each[1:]):
+                if state.may_go:
+                    others = {name for at, name in marked if name != node and at <= span.end}
+                    is_paced = len(others) >= brake.fast_node_limit(record)
+                    start = max(span.start, _veto_ends(record, running, span.start) if state.is_asked else -math.inf)
+                    limit = _limit(
+                        record, state, start, [each for each in served if each.uid != uid], is_paced=is_paced
+                    )
+                    if span.end > limit:
+                        yield Violation("late", f"{who} could go from {span.start:.3f} to {span.end:.3f}", limit)
+            for _, span in _runs(states, calm.end, lambda each: each.question):
+                if (at := _asked_too_soon(record, running, span)) is not None:
+                    yield Violation("too-soon", f"the hook was asked again about {who}", at)
+
+
+def _limit(record: Record, state: _State, start: float, served: Sequence[_Served], *, is_paced: bool) -> float:
+    """When the pod must have gone. Each pod that is served ahead of it adds its share."""
+    # An approval can expire during a slow write, and is then asked for again.
+    tries = state.is_asked * (2 if record.admission_seconds else 1)
+    one_pod = tries * record.hook_seconds + record.writes_seconds
+    limit = start + _NOTICE_SECONDS + state.members * one_pod
+    if state.is_asked and record.is_hook_dead:
+        limit += (FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS
+    counted = set()
+    for each in served:
+        if start <= each.at <= limit and each[1:] not in counted:
+            counted.add(each[1:])
+            limit += one_pod / _PODS_AT_ONCE + (is_paced and each.is_evicted) / brake.EVICTIONS_PER_SECOND
+    return limit
+
+
+def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> float:
+    """When the hook is to be asked again, after its last veto of the pod as it was before `since`."""
+    seen_at = since + _NOTICE_SECONDS + record.requests_seconds
+    answers = record.answers.get(objects.uid_of(versions[0].item), ())
+    vetoes = [each for each in answers if _is_veto(each) and each.asked_at <= seen_at]
+    if not vetoes:
+        return -math.inf
+    read_at = record.before(vetoes[-1].asked_at, record.requests_seconds)
+    return vetoes[-1].at + _pause(vetoes, versions, Span(min(read_at, since), since))
+
+
+def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> float | None:
+    seen_at = span.start + _NOTICE_SECONDS + record.requests_seconds
+    answers = record.answers.get(objects.uid_of(versions[0].item), ())
+    vetoes: list[Answer] = []
+    for answer, following in pairwise(each for each in answers if span.start <= each.asked_at <= span.end):
+        vetoes = [*vetoes, answer] if _is_veto(answer) else []
+        if vetoes and following.asked_at > seen_at and answer.asked_at > span.start + record.requests_seconds:
+            pause = _pause(vetoes, versions, Span(answer.asked_at - record.requests_seconds, following.asked_at))
+            if following.asked_at < answer.at + pause - ROUNDING_SECONDS:
+                return following.asked_at
+    return None
+
+
+def _pause(vetoes: Sequence[Answer], versions: Sequence[Version], span: Span) -> float:
+    """After the last of these vetoes in a row. It is cut short if the pod changed during `span`."""
+    first, *later = (versions[index].item["metadata"] for index in current_during(versions, span))
+    has_changed = any(each.get(part) != first.get(part) for each in later for part in ("labels", "annotations"))
+    after_a_change = min(2.0 ** min(len(vetoes) - 1, 4), _LONGEST_PAUSE_SECONDS)
+    return min(vetoes[-1].retry_seconds, after_a_change if has_changed else math.inf)
+
+
+def _is_veto(answer: Answer) -> bool:
+    return answer.decision == "veto"
+
+
+def _runs(states: Sequence[_State], end: float, key: Callable[[_State], object]) -> Iterator[tuple[_State, Span]]:
+    firsts = [next(run) for _, run in groupby(states, key)]
+    ends = [*(each.at for each in firsts[1:]), end]
+    return ((state, Span(state.at, until)) for state, until in zip(firsts, ends, strict=False))
+
+
+def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator[_State]:
+    nodes = [_as_clocks_see_it(each) for each in record.nodes.get(versions[0].item["spec"]["nodeName"], ())]
+    if not any(no_execute(each.item) for each in nodes):
+        return
+    changes = [each.at.end for each in (*nodes, *record.policies)] + record.uninstalls
+    changes += [after.at.end for before, after in pairwise(versions) if _gist(before.item) != _gist(after.item)]
+    now = span.start
+    while now < span.end:
+        pod, history = versions[index_at(versions, now)].item, nodes[: index_at(nodes, now) + 1]
+        fates = [
+            fate(record, pod, history, policies, now=-math.inf)
+            for policies in possible_policies(record, index_at(record.policies, now), now)
+        ]
+        members = [each for verdict in fates if verdict.group for each in other_members(record, pod, verdict.group)]
+        node = history[-1].item
+        stages = [(each.question, each.due_at <= now, each.unasked_at <= now) for each in fates]
+        question = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
+        is_free = all(may_go(record, pod, each, now) for each in fates)
+        yield _State(now, question, _gist(pod), is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
+        moments = changes + [at for each in fates for at in (each.due_at, each.unasked_at)]
+        if members:
+            moments += [version.at.end for each in (*members, *record.nodes.values()) for version in each]
+        now = min((at for at in moments if at > now), default=math.inf)
+
+
+def _gist(pod: Json) -> object:
+    """What matters of a pod. A busy pod's annotations do not."""
+    labels = pod["metadata"].get("labels", {})
+    is_vetoed = objects_to(labels, pod["metadata"].get("annotations", {}))
+    return labels, is_vetoed, pod["spec"]["tolerations"], objects.status_of(pod, "Ready")
+
+
+def _as_clocks_see_it(version: Version) -> Version:
+    """A health taint's clock starts afresh when its node fails again, so on a Ready node it may as well be absent."""
+    node = version.item
+    if objects.status_of(node, "Ready") != "True":
+        return version
+    return version._replace(
+        item=node | {"spec": {"taints": [each for each in no_execute(node) if not is_health(each)]}}
+    )

@@ -1,0 +1,145 @@
+"""What a theme adds to the cluster before its story starts: pods, policies and webhooks as real operators make them."""
+
+from dataclasses import replace
+
+from kubesandbox import objects
+from kubesandbox.chaos import cast
+from kubesandbox.chaos.record import EVICTOR, TAINTER
+from kubesandbox.chaos.rules import LOCAL_VOLUME, OWN_NAMESPACE
+from taintmanager.settings import Settings
+from tests.sim.documents import merged
+
+_ZONE_KEY = "topology.ebs.csi.aws.com/zone"
+_VOLUMES = (
+    ({"name": LOCAL_VOLUME, "hostPath": {"path": "/var/lib/app"}}, False),
+    ({"name": LOCAL_VOLUME, "persistentVolumeClaim": {"claimName": "local"}}, False),
+    ({"name": "socket", "hostPath": {"path": "/var/lib/agent/api", "type": "Socket"}}, False),
+    ({"name": "statsd", "hostPath": {"path": "/var/run/datadog"}}, False),
+    ({"name": "localtime", "hostPath": {"path": "/etc/localtime"}}, True),
+    ({"name": "disk", "persistentVolumeClaim": {"claimName": "zonal"}}, False),
+)
+"""Each with whether it is mounted read-only."""
+_WITH_UNKNOWN_FIELDS = (
+    {"action": "Evict", "match": {"nodeSelector": {"matchLabels": {"pool": "spot"}}}},
+    {"action": "Evict", "match": {"podSelector": {"matchLabels": {"app": "web"}}}, "window": "02:00-04:00"},
+)
+
+
+def sharded_database(scene):
+    """Poolers share the database's labels, as CloudNativePG's do. One member may have outlived its Node."""
+    dice = scene.dice
+    for name in ("pooler-0", "pooler-1", *dice.choice([(), ("db-3", "db-4", "db-5")])):
+        _add_pod(scene, name, dice.choice([*scene.nodes, "spare"]))
+    if dice.random() < 0.3:
+        scene.sim.add(cast.pod(dice, "db-6", "deleted"))
+    scene.sim.add_policy("databases", **cast.BY_LABEL | {"groupByLabel": dice.choice(["cluster", "cluster,shard"])})
+    scene.record.hook_seconds = dice.choice([0.001, 1.5, 3])
+
+
+def backups(scene):
+    """The hook vetoes a pod for an hour while its backup runs."""
+    for name in scene.dice.sample(scene.pods, 3):
+        scene.sim.patch("pods", name, {"metadata": {"annotations": {"backup": "running"}}})
+    scene.sim.add_policy("everything", priority=2)
+    scene.record.hook_seconds = scene.dice.choice([0.001, 1.5])
+
+
+def holds(scene):
+    for name in ("first", "second"):
+        scene.sim.add_policy(name, **scene.dice.choice(cast.POLICIES))
+
+
+def delete_webhook(scene):
+    """It takes longer than a busy pod stays unchanged."""
+    scene.record.admission_seconds = 2 * scene.busy_period
+    scene.sim.add_webhook("delete", scene.record.admission_seconds)
+
+
+def slow_webhook(scene):
+    """One that hangs for 10 s and then fails open takes as long as an approval lasts."""
+    scene.record.admission_seconds = scene.dice.choice([2, 10, 10])
+    scene.sim.add_webhook(scene.dice.choice(["status", "status", "delete"]), scene.record.admission_seconds)
+
+
+def evict_on_failure(scene):
+    scene.record.evicts_on_hook_failure = True
+    for index in range(3, 9):
+        _add_pod(scene, f"web-{index}", scene.dice.choice(scene.nodes))
+
+
+def crowd(scene):
+    """Hundreds of pods on more nodes than may lose them at full speed. Their hook may be dead throughout."""
+    dice, record = scene.dice, scene.record
+    scene.nodes += ["d", "e"]
+    for name in ("d", "e", *(f"idle-{index}" for index in range(dice.choice([0, 0, 0, 24])))):
+        scene.sim.kubelets.add(name)
+    for index in range(3, dice.choice([200, 200, 300])):
+        _add_pod(scene, f"web-{index}", dice.choice(scene.nodes))
+    if dice.random() < 0.4:
+        record.is_hook_dead = record.evicts_on_hook_failure = True
+        record.hook_seconds = dice.choice([0.001, 2])
+
+
+def operators(scene):
+    """A static pod, our own replicas, pods with volumes, virtual machines, and a manager in another namespace."""
+    sim, dice = scene.sim, scene.dice
+    _add_fixed_pod(scene, "haproxy-0", {"metadata": {"annotations": {"kubernetes.io/config.mirror": "5f3a"}}})
+    for name in (EVICTOR, TAINTER):
+        metadata = {"namespace": dice.choice([OWN_NAMESPACE, "default"]), "labels": {"app.kubernetes.io/name": name}}
+        _add_fixed_pod(scene, f"{name}-0", {"metadata": metadata})
+    _add_volumes(scene)
+    _add_virtual_machines(scene)
+    local_storage = {"action": "Hold", "match": {"localStorage": True}}
+    spec = dice.choice([local_storage, local_storage, {"action": "Hold"}, *_WITH_UNKNOWN_FIELDS])
+    sim.add_policy("sample", priority=10, **spec)
+    if dice.random() < 0.5:
+        settings = Settings(pod_selector="team=other")
+        other = sim.start_taint_manager(settings, namespace="other", identity="other-manager", leader_elect=False)
+        other.link.latency = 0.2  # If the two ever fight over a condition, this keeps the story short.
+
+
+def _add_volumes(scene):
+    sim = scene.sim
+    sim.patch("nodes", "a", {"metadata": {"labels": {_ZONE_KEY: "eu-west-1a"}}})
+    volume, claim = objects.local_volume("zonal", "a", claim="zonal")
+    in_zone = {"matchExpressions": [{"key": _ZONE_KEY, "operator": "In", "values": ["eu-west-1a"]}]}
+    zonal = {
+        "local": None,
+        "csi": {"driver": "ebs.csi.aws.com"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [in_zone]}},
+    }
+    for manifest in (merged(volume, {"spec": zonal}), claim, *objects.local_volume("local", "a", claim="local")):
+        sim.create(manifest)
+    for index, (volume, is_read_only) in enumerate(scene.dice.sample(_VOLUMES, 3)):
+        mount = {"name": volume["name"], "mountPath": "/mnt", "readOnly": is_read_only}
+        spec = {"nodeName": "a", "volumes": [volume], "containers": [{"name": "main", "volumeMounts": [mount]}]}
+        _add_fixed_pod(scene, f"mounter-{index}", {"spec": spec})
+
+
+def _add_virtual_machines(scene):
+    """KubeVirt's webhook refuses every eviction, but takes a real one as the signal to move the guest."""
+    sim, selector = scene.sim, {"matchLabels": {"app": "virt-launcher"}}
+
+    def migrate(call):
+        if not call.params.get("dryRun"):
+            # The oracle judges the move as an eviction by whoever set it off.
+            sim.server.handle(replace(call, verb="delete", subresource="", params={}, body={}))
+        return 429
+
+    _add_fixed_pod(scene, "virt-launcher-0", {})
+    sim.add_policy("machines", priority=20, match={"podSelector": selector}, respectDisruptionBudgets=True)
+    sim.add_webhook(
+        "eviction", refuses=migrate, selects=lambda pod: pod["metadata"]["labels"]["app"] == "virt-launcher"
+    )
+    if scene.dice.random() < 0.5:
+        sim.create({"kind": "PodDisruptionBudget", "metadata": {"name": "machines"}, "spec": {"selector": selector}})
+
+
+def _add_pod(scene, name, node):
+    scene.sim.add(cast.pod(scene.dice, name, node))
+    scene.pods.append(name)
+
+
+def _add_fixed_pod(scene, name, patch):
+    """No move edits or replaces it."""
+    scene.sim.add(merged(cast.pod(scene.dice, name, scene.dice.choice(scene.nodes)), patch))
