@@ -12,21 +12,22 @@ import ipaddress
 import logging
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import httpx
 
 from hooks.credentials import Credentials, bearer, client_context
-from hooks.errors import HookError
+from hooks.errors import HookError, NotReached
 from hooks.models import Answer, Review
 from hooks.wire import MAX_ANSWER_BYTES, Format, Reply, encode_review, read_answer
 
-__all__ = ["CONCURRENCY", "Credentials", "HttpHook"]
+__all__ = ["CONCURRENCY", "Credentials", "HttpHook", "is_among", "parse_url"]
 
 # The most calls that a caller should have under way for one hook. Each takes a connection.
 CONCURRENCY = 32
 
+_OUT_OF_SOCKETS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 _HEADERS = {
     "Content-Type": "application/json",
     "Accept": "application/json",
@@ -41,7 +42,7 @@ logging.getLogger("httpcore").setLevel(logging.INFO)
 class HttpHook:
     def __init__(self, url: str, *, format: Format, timeout: float, credentials: Credentials | None = None) -> None:
         credentials = credentials or Credentials()
-        self._url = _parse_url(url)
+        self._url = parse_url(url)
         self._format: Format = format
         self._timeout = timeout
         self._headers = httpx.Headers(_HEADERS | _authorization(self._url, credentials.token))
@@ -67,6 +68,8 @@ class HttpHook:
         except TimeoutError:
             raise HookError(f"the hook did not answer within {self._timeout:g}s") from None
         except Exception as error:  # httpx lets errors of ssl, anyio and idna through as they are.
+            if any(isinstance(cause, OSError) and cause.errno in _OUT_OF_SOCKETS for cause in _causes(error)):
+                raise NotReached("the hook was not called: this process cannot open another socket") from None
             raise HookError(_describe(error)) from None
 
     async def aclose(self) -> None:
@@ -107,7 +110,7 @@ class HttpHook:
                     await stream.aclose()
 
 
-def _parse_url(text: str) -> httpx.URL:
+def parse_url(text: str) -> httpx.URL:
     try:
         url = httpx.URL(text.strip())
         host = url.host
@@ -118,6 +121,22 @@ def _parse_url(text: str) -> httpx.URL:
     if not host or "%20" in host or (url.port is not None and not 0 < url.port < 65536):
         raise HookError("the hook's URL has no usable host and port: write it like https://host:8443/review")
     return url
+
+
+def is_among(url: httpx.URL, hosts: Iterable[str]) -> bool:
+    """Each of `hosts` is a name or an address. One that has a port or a scheme allows only that."""
+
+    def allows(text: str) -> bool:
+        is_ipv6 = text.count(":") > 1 and "[" not in text and "/" not in text
+        try:
+            allowed = httpx.URL(text if "://" in text else f"//[{text}]" if is_ipv6 else f"//{text}")
+        except (httpx.InvalidURL, ValueError):
+            return False
+        port = url.port or (443 if url.scheme == "https" else 80)
+        is_host = allowed.raw_host.lower().removesuffix(b".") == url.raw_host.lower().removesuffix(b".")
+        return is_host and allowed.port in (None, port) and allowed.scheme in ("", url.scheme)
+
+    return any(map(allows, hosts))
 
 
 def _authorization(url: httpx.URL, token: str | None) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The one error that a hook's caller has to handle."""
+"""The errors that a hook's caller has to handle."""
 
 _MAX_CHARACTERS = 300
 
@@ -12,6 +12,10 @@ class HookError(Exception):
 
     def __init__(self, cause: str) -> None:
         super().__init__(printable(cause, _MAX_CHARACTERS))
+
+
+class NotReached(HookError):
+    """The hook never saw this review, as when a plugin has no free thread. That says nothing about the pod."""
 
 
 def printable(text: str, limit: int) -> str:

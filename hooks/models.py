@@ -42,7 +42,9 @@ class Volume(_Model):
     name: str
     type: str = Field(description="The volume's source as the pod spec names it, such as hostPath.")
     claim: str | None = Field(default=None, description="The name of its PersistentVolumeClaim, if it has one.")
-    local: bool = Field(default=False, description="Whether its data would stay behind on the node.")
+    path: str | None = Field(default=None, description="Its path on the node, for a hostPath or a local volume.")
+    read_only: bool = Field(default=False, description="Whether every mount of it is read-only.")
+    local: bool = Field(default=False, description="Whether the pod writes data to it that would stay on the node.")
 
 
 class Pod(_Model):
@@ -84,7 +86,7 @@ class Group(_Model):
     """The pods that belong with this one, and are reviewed one at a time."""
 
     name: str
-    ready: int = Field(description="Other members that are Ready and not terminating. Decide a quorum on this.")
+    ready: int = Field(description="Other members that are Ready, on Ready nodes, and not terminating.")
     terminating: int = Field(description="Members that are being deleted.")
 
 

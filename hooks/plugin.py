@@ -8,12 +8,13 @@ loop stands in only while that one is blocked.
 import asyncio
 import inspect
 import logging
+import threading
 import traceback
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from hooks.errors import HookError
+from hooks.errors import HookError, NotReached
 from hooks.loading import load
 from hooks.models import Answer, Review
 from hooks.workers import BackgroundLoop, DaemonThreads
@@ -45,14 +46,19 @@ class PluginHook:
         self._logged: set[tuple[type[BaseException], str, int | None]] = set()
 
     async def review(self, review: Review) -> Answer:
+        started = threading.Event()
         try:
             async with asyncio.timeout(self._timeout):
-                outcome = await self._call(review)
+                outcome = await self._call(review, started)
         except TimeoutError:
             for loop in self._loops:
                 loop.probe()
-            raise self._too_slow() from None
+            if not started.is_set():
+                raise NotReached("the plugin was not called: another call has blocked its event loop") from None
+            raise HookError(f"the plugin did not answer within {self._timeout:g}s") from None
         if isinstance(outcome, _Raised):
+            if isinstance(outcome.error, NotReached):  # Its `asyncio.to_thread` found no free thread.
+                raise outcome.error
             self._log_once(outcome.error)
             # The message may hold anything, so only the log has it.
             raise HookError(f"the plugin raised {type(outcome.error).__name__}")
@@ -64,17 +70,21 @@ class PluginHook:
         while self._loops:
             self._loops.pop().stop()
 
-    async def _call(self, review: Review) -> object:
+    async def _call(self, review: Review, started: threading.Event) -> object:
+        """Sets `started` when the function's body begins to run."""
         if inspect.iscoroutinefunction(function := self._function):
-            return await self._call_on_loop(lambda: function(review))
+            return await self._call_on_loop(lambda: function(review), started)
+        started.set()
         outcome = await self._call_on_thread(review)
-        # A plain decorator hides that a function is async.
-        return await self._call_on_loop(lambda: outcome) if inspect.isawaitable(outcome) else outcome
+        if not inspect.isawaitable(outcome):
+            return outcome
+        started.clear()  # A plain decorator hid that the function is async.
+        return await self._call_on_loop(lambda: outcome, started)
 
     async def _call_on_thread(self, review: Review) -> object:
         self._hung = [(uid, call) for uid, call in self._hung if not call.done()]
         if sum(uid == review.pod.uid for uid, _ in self._hung) >= MAX_HUNG_CALLS_PER_POD:
-            raise self._too_slow()
+            raise NotReached(f"the plugin did not answer its last {MAX_HUNG_CALLS_PER_POD} calls about this pod")
         call = self._threads.submit(_catching, self._function, review)
         try:
             return await asyncio.wrap_future(call)
@@ -82,15 +92,12 @@ class PluginHook:
             if not call.done():
                 self._hung.append((review.pod.uid, call))
 
-    async def _call_on_loop(self, start: Callable[[], Awaitable[object]]) -> object:
+    async def _call_on_loop(self, start: Callable[[], Awaitable[object]], started: threading.Event) -> object:
         loop = next((loop for loop in self._loops if not loop.is_blocked), None)
         if loop is None:
             loop = BackgroundLoop(self._threads)
             self._loops.append(loop)
-        return await asyncio.wrap_future(loop.submit(_catching_async(start)))
-
-    def _too_slow(self) -> HookError:
-        return HookError(f"the plugin did not answer within {self._timeout:g}s")
+        return await asyncio.wrap_future(loop.submit(_catching_async(start, started)))
 
     def _log_once(self, error: BaseException) -> None:
         """One traceback for each place that raises, however many pods and retries run into it."""
@@ -108,7 +115,8 @@ def _catching(function: Callable[[Review], object], review: Review) -> object:
         return _Raised(error)
 
 
-async def _catching_async(start: Callable[[], Awaitable[object]]) -> object:
+async def _catching_async(start: Callable[[], Awaitable[object]], started: threading.Event) -> object:
+    started.set()
     try:
         return await start()
     except BaseException as error:

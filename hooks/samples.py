@@ -20,7 +20,10 @@ def sample_reviews(now: datetime) -> dict[str, Review]:
         annotations={"example.com/note": 'a "quoted" caf\u00e9\non two lines'},
         owner=Owner(kind="ReplicaSet", name="web-6d4b9c7f5"),
         phase="Running",
-        volumes=(Volume(name="cache", type="emptyDir"),),
+        volumes=(
+            Volume(name="cache", type="emptyDir"),
+            Volume(name="timezone", type="hostPath", path="/etc/localtime", read_only=True),
+        ),
     )
     database = Pod(
         namespace="sample",
@@ -29,7 +32,7 @@ def sample_reviews(now: datetime) -> dict[str, Review]:
         labels={"app": "db"},
         owner=Owner(kind="StatefulSet", name="db"),
         phase="Running",
-        volumes=(Volume(name="data", type="persistentVolumeClaim", claim="data-db-0", local=True),),
+        volumes=(Volume(name="data", type="persistentVolumeClaim", claim="data-db-0", path="/mnt/ssd0", local=True),),
     )
     bare = Pod(namespace="sample", name="debug", uid="00000000-0000-4000-8000-000000000003", phase="Pending")
 

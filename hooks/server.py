@@ -13,7 +13,7 @@ from aiohttp import web
 from pydantic import ValidationError
 
 from hooks.credentials import CredentialFiles, bearer, server_context
-from hooks.errors import HookError, printable
+from hooks.errors import HookError, NotReached, printable
 from hooks.models import Review
 from hooks.plugin import PluginHook
 
@@ -36,7 +36,8 @@ async def serving(plugin: PluginHook, host: str, port: int, files: CredentialFil
             return await _answer(request, plugin)
         except HookError as error:
             log.error("No answer: %s", error)
-            return web.Response(status=500, text="the hook failed: its log has the cause\n")
+            status = 429 if isinstance(error, NotReached) else 500
+            return web.Response(status=status, text="the hook failed: its log has the cause\n")
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")

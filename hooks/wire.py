@@ -5,7 +5,7 @@ import zlib
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from hooks.errors import HookError
+from hooks.errors import HookError, NotReached
 from hooks.models import Answer, Review
 
 Format = Literal["review", "opa"]
@@ -35,6 +35,8 @@ def read_fields(reply: Reply, format: Format) -> dict[str, Any]:
     """The answer's JSON object, which has a valid decision, or a HookError that says what is wrong."""
     if 300 <= reply.status < 400:
         raise HookError(f"the hook answered with a redirect (status {reply.status}), which is never followed")
+    if reply.status == 429:
+        raise NotReached("the hook answered with status 429, not 200: it is too busy to look at the review")
     if reply.status != 200:
         raise HookError(f"the hook answered with status {reply.status}, not 200")
     fields = _json_object(_plain_body(reply))

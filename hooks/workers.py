@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ParamSpec, TypeVar
 
-from hooks.errors import HookError
+from hooks.errors import HookError, NotReached
 
 MAX_THREADS = 128
 
@@ -28,7 +28,7 @@ class DaemonThreads(ThreadPoolExecutor):
 
     def submit(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
         if not self._room.acquire(blocking=False):
-            raise HookError(f"the plugin has {MAX_THREADS} calls that have not returned: give its I/O a timeout")
+            raise NotReached(f"the plugin has {MAX_THREADS} calls that have not returned: give its I/O a timeout")
         future: Future[_T] = Future()
         future.set_running_or_notify_cancel()
 
@@ -44,7 +44,7 @@ class DaemonThreads(ThreadPoolExecutor):
             threading.Thread(target=run, name="hook-plugin", daemon=True).start()
         except RuntimeError:
             self._room.release()
-            raise HookError("the plugin cannot be run: the system allows no more threads") from None
+            raise NotReached("the plugin cannot be run: the system allows no more threads") from None
         return future
 
 

@@ -156,8 +156,8 @@ class Api:
         if 200 <= response.status < 300:
             return response.body
         failure = ApiError.from_body(response.status, response.body)
-        # A 429 with causes is about one object, such as a disruption budget, and not about load.
-        if response.status == 429 and not failure.causes:
+        # A 429 from a disruption budget, which gives causes, or from a webhook is about one object and not about load.
+        if response.status == 429 and not (failure.causes or failure.is_webhook_denial):
             pause = min(response.retry_after or 1, _LONGEST_PAUSE_SECONDS)
             self._paused_until = max(self._paused_until, self.clock.now() + pause)
         raise failure

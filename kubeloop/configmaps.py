@@ -22,3 +22,9 @@ async def save(api: Api, namespace: str, name: str, data: Mapping[str, str], lab
         if error.status != 404:
             raise
         await api.write("POST", resource_path("configmaps", namespace=namespace), body)
+
+
+def cure_for(error: ApiError, namespace: str) -> str | None:
+    if error.is_over_quota:
+        return f"raise the ResourceQuota on configmaps in {namespace}"
+    return f"grant access to configmaps in {namespace}" if error.status == 403 and " cannot " in error.message else None

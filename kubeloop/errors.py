@@ -36,7 +36,7 @@ class ApiError(Exception):
         """Read a Status object. An error inside a watch has no HTTP status of its own: pass 0."""
         try:
             parsed = msgspec.json.decode(body, type=_Status)
-        except msgspec.DecodeError:
+        except (msgspec.DecodeError, RecursionError):
             return cls(status, "the answer was not a Kubernetes Status")
         return cls(status or parsed.code, parsed.message, parsed.details.causes if parsed.details else ())
 
@@ -44,6 +44,16 @@ class ApiError(Exception):
     def is_unavailable(self) -> bool:
         """The server did not answer, or could not serve us. It says nothing about the object."""
         return self.status in (0, 429) or self.status >= 500
+
+    @property
+    def is_webhook_denial(self) -> bool:
+        """An admission webhook said no. It chooses the status, so that can be 403, 409 or 429 as well."""
+        return self.message.startswith("admission webhook ")
+
+    @property
+    def is_over_quota(self) -> bool:
+        """A ResourceQuota refuses with 403, as a missing permission does."""
+        return self.status == 403 and " quota: " in self.message
 
     @property
     def is_version_too_large(self) -> bool:

@@ -1,7 +1,6 @@
 """Disruption budgets, which only the Eviction API consults."""
 
 import contextlib
-from collections.abc import Callable
 
 import msgspec
 
@@ -47,10 +46,8 @@ class _Budget(View, frozen=True):
         return selector.match_labels.items() <= pod.labels.items() and selects(selector.match_expressions, pod.labels)
 
 
-async def evict(api: Api, pod: Pod, delete_options: object, guard: Callable[[], bool]) -> None:
-    metadata = {"name": pod.name, "namespace": pod.namespace}
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": delete_options}
-    await api.write("POST", pod.path("eviction"), eviction, guard=guard)
+def is_refusal(error: ApiError) -> bool:
+    return any(cause.reason == "DisruptionBudget" for cause in error.causes)
 
 
 async def refusal(api: Api, pod: Pod, error: ApiError) -> Hold | None:

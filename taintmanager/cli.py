@@ -1,6 +1,7 @@
 """The `taint-manager` executable."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,13 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
 def _selector(text: str) -> str:
     parse_selector(text)
     return text.strip()
+
+
+def _definitions(text: str) -> frozenset[str]:
+    uids = frozenset(text.lower().replace(",", " ").split())
+    if not all(re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|unknown", uid) for uid in uids):
+        raise ValueError("give the UID of the deleted definition, which `taint-manager check` shows")
+    return uids
 
 
 @click.group(commands=COMMANDS, invoke_without_command=True)
@@ -69,6 +77,11 @@ def _selector(text: str) -> str:
     default="10",
     help="Evictions a second, shared by the pods of all further nodes. With 0 they wait.",
 )
+@click.option(
+    "--forget-lost-policies",
+    type=flags.Parsed("UIDs", _definitions),
+    help="Go on without the policies that went with these deleted definitions. `check` gives the UID.",
+)
 @flags.process_flags(http_address="127.0.0.1:8080")
 def cli(**given: Any) -> None:
     """Evict pods that do not tolerate a NoExecute taint, after asking an optional hook.
@@ -83,6 +96,7 @@ def cli(**given: Any) -> None:
             pod_selector=given["pod_selector"] or "",
             fast_eviction_fraction=given["fast_eviction_fraction"],
             pod_eviction_rate=given["pod_eviction_rate"],
+            forgotten_definitions=given["forget_lost_policies"] or frozenset(),
         )
         run_controller(NAME, "taint-eviction-controller", lambda runtime: _build(runtime, settings), given)
 

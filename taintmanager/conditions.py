@@ -38,6 +38,17 @@ def written(pod: Pod) -> Notes:
     return {c.type: Hold(c.reason, c.message) for c in pod.conditions if c.type in (HELD, VETOED, CLAIMED, STARTED)}
 
 
+def differ(pod: Pod, wanted: Notes, namespace: str) -> bool:
+    """Whether the manager in `namespace` has anything to write."""
+    return _sparing_others(pod, wanted, namespace) != written(pod)
+
+
+def _sparing_others(pod: Pod, wanted: Notes, namespace: str) -> Notes:
+    """`wanted`, with the conditions that a manager in another namespace wrote left as they are."""
+    theirs = {type_ for type_, writer in pod.writers if writer != namespace}
+    return {**wanted, **{type_: note for type_, note in written(pod).items() if type_ in theirs}} if theirs else wanted
+
+
 def is_marked_by_us(pod: Pod) -> bool:
     return pod.condition(STARTED) is not None
 
@@ -53,21 +64,22 @@ def is_ours(pod: Pod, selector: Selector, selector_text: str) -> bool:
     return selects(selector, pod.labels) or (claim is not None and claim.message == plain(selector_text))
 
 
-def status_patch(pod: Pod, wanted: Notes, wall: float) -> dict[str, Any]:
+def status_patch(pod: Pod, wanted: Notes, namespace: str, wall: float) -> dict[str, Any]:
     """A patch that leaves the pod with just `wanted` of our conditions, and with our mark if STARTED is among them."""
-    present = written(pod)
+    present, is_marking = written(pod), STARTED in wanted
+    wanted = _sparing_others(pod, wanted, namespace)
     changes: list[dict[str, Any]] = [{"type": type_, "$patch": "delete"} for type_ in present if type_ not in wanted]
     for type_, note in wanted.items():
         if present.get(type_) != note:
             changes.append(_condition(type_, note, None if pod.condition(type_) else wall))
     # Another actor's DisruptionTarget is neither overwritten nor taken back.
-    if STARTED in wanted and pod.condition(DISRUPTION_TARGET) is None:
+    if is_marking and pod.condition(DISRUPTION_TARGET) is None:
         generation = {"observedGeneration": pod.generation} if pod.generation else {}
         changes.append(_condition(DISRUPTION_TARGET, MARK, wall) | generation)
     if STARTED in present and STARTED not in wanted and has_mark(pod):
         changes.append({"type": DISRUPTION_TARGET, "$patch": "delete"})
     metadata = {"uid": pod.uid}
-    if STARTED in wanted or STARTED in present:
+    if is_marking or (STARTED in present and STARTED not in wanted):
         metadata["resourceVersion"] = str(pod.version)
     return {"metadata": metadata, "status": {"conditions": changes}}
 

@@ -30,7 +30,7 @@ class TaintManager:
         """`keep_status` writes the policies' status until cancelled. It runs on a leader that has policies."""
         self._runtime = runtime
         self._keep_status = keep_status
-        self._world = world = World(runtime.api, settings)
+        self._world = world = World(runtime.api, settings, runtime.options.namespace)
         self._metrics = Metrics(runtime.registry)
         self._reviewers = reviewers.Reviewers(runtime.api, runtime.options.namespace, connect)
         self._term: Term | None = None

@@ -82,7 +82,8 @@ class Verdict(NamedTuple):
 
 def decide(facts: Facts, now: float) -> Verdict:
     pod, clocks = facts.pod, facts.clocks
-    if clocks is None or pod.is_terminating:
+    # Deleting a mirror pod stops nothing, and its kubelet posts it again.
+    if clocks is None or pod.is_terminating or pod.is_mirror:
         return Verdict(Step.KEEP)
     allowances = {clock.key: allowance(pod.tolerations, clock.key, clock.value) for clock in clocks.taints}
     for key, (_, toleration, is_understood) in allowances.items():

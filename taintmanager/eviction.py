@@ -4,21 +4,24 @@ Time passes at every `await`, so each write checks, as it is sent, that everythi
 """
 
 import asyncio
+import contextlib
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from kubeloop.errors import ApiError, Withheld
 from kubeloop.runtime import Options
-from taintmanager import budgets, conditions, writer
+from taintmanager import budgets, conditions, deletion, writer
 from taintmanager.brake import Brake
-from taintmanager.cases import Case, Question, Setback
+from taintmanager.cases import Case, Method, Question, Setback
 from taintmanager.decision import Hold, Reason, Verdict
 from taintmanager.gates import Places
-from taintmanager.groups import Group
 from taintmanager.journal import Journal
 from taintmanager.lines import Lines
-from taintmanager.look import Behind, Look
+from taintmanager.look import Behind
+from taintmanager.objects import Pod
+from taintmanager.policy.matching import Policy
 from taintmanager.review import Approval, Reviews
 from taintmanager.world import World
 
@@ -29,17 +32,28 @@ _WRITERS = 32
 _REQUESTS_PER_LOOK = 8
 _QUIET_SETBACKS = 3
 """Conflicts and lagging caches are routine, and only worth a word when they persist."""
+_CONFLICTS = 3
+"""After so many, a pod is removed through the Eviction API instead.
+
+The API server calls a delete webhook between reading the pod and writing it, and starts again if the pod has changed.
+So no DELETE, with or without preconditions, can remove a pod that changes faster than its webhook answers. An eviction
+calls no delete webhook, so a dry run of the DELETE asks for their consent first.
+"""
+_ANNOUNCE_SECONDS = 60.0
 
 
 @dataclass(slots=True)
 class Attempt:
     case: Case
     verdict: Verdict
-    question: Question | None
+    question: Question
     places: Places
-    group: Group | None
-    """Whose turn it holds."""
     labels: dict[str, str]
+    is_resumed: bool
+    """The last attempt passed its dry run and may have marked the pod, and then its approval expired."""
+    has_written: bool = False
+    """This one has passed its dry run or marked the pod."""
+    member_nodes: frozenset[str] = frozenset()
     approved_until: float = math.inf
     looked_at: float = -math.inf
 
@@ -56,7 +70,7 @@ class Evictions:
         self._brake = brake
         self._journal = journal
         self._dry_run = options.dry_run
-        self._look = Look(world)
+        self._look = reviews.look
         # Under a client-side limit, requests queue. Fewer writers keep a look from expiring in that queue.
         is_limited = options.qps > 0
         self._writers = asyncio.Semaphore(max(1, min(_WRITERS, int(options.qps / 4))) if is_limited else _WRITERS)
@@ -67,19 +81,18 @@ class Evictions:
         approval = await self._review(attempt)
         if isinstance(approval, Setback):
             return approval
-        case, policy = attempt.case, attempt.verdict.policy
-        has_budget = policy is not None and policy.respects_budgets
+        case, has_budget = attempt.case, Method.of(attempt.verdict).respects_budgets
         if has_budget and self._dry_run and (hold := await budgets.foresee(self._api, case.pod)):
             return Setback(hold)
         try:
-            if has_budget and not self._dry_run:
+            if (has_budget or case.conflicts >= _CONFLICTS) and not (self._dry_run or attempt.is_resumed):
                 # Asked before pacing and marking, so that a held pod uses up nothing and stays unmarked.
                 attempt.places.take(self._lines.fast)
-                options = {"dryRun": ["All"], "preconditions": {"uid": case.pod.uid}}
-                await self._evict_by_budget(attempt, options, lambda: self._stands(attempt))
+                await (self._ask_budget(attempt) if has_budget else self._send_dry_run(attempt, by_eviction=False))
+                attempt.has_written = True
             await self._at_pace(attempt, approval)
         except ApiError as error:
-            return await self._setback(case, error)
+            return await self._setback(attempt, error)
         return None
 
     async def _review(self, attempt: Attempt) -> Approval | Setback:
@@ -93,7 +106,38 @@ class Evictions:
         result = await self._reviews.ask(case, verdict, verdict.hook)
         attempt.approved_until = self._now() + APPROVAL_SECONDS
         attempt.places.give_back(self._lines.for_hook(verdict.hook))
+        if isinstance(result, Approval):
+            attempt.member_nodes = result.member_nodes
+            latest, question = case.assess(self._world, self._now())
+            if question == attempt.question:  # The answer outlasts an edit of the rest of its policy.
+                attempt.verdict = latest
         return result
+
+    async def _ask_budget(self, attempt: Attempt) -> None:
+        """Raises ApiError if the budget has no room.
+
+        A VM operator's eviction webhook starts a migration, but not for a dry run. So whoever refuses the dry run, a
+        real eviction follows: the usual one after a webhook's refusal, and one that cannot delete after a budget's.
+        """
+        case = attempt.case
+        try:
+            await self._send_dry_run(attempt, by_eviction=True)
+        except ApiError as error:
+            if error.is_webhook_denial:
+                return
+            if budgets.is_refusal(error) and self._now() - case.announced_at >= _ANNOUNCE_SECONDS:
+                with contextlib.suppress(ApiError):
+                    await self._look_again(attempt)
+                    case.announced_at = self._now()
+                    guard = functools.partial(self._is_due, attempt)
+                    await deletion.remove(self._api, case.pod, deletion.NO_VERSION, guard, by_eviction=True)
+            raise
+
+    async def _send_dry_run(self, attempt: Attempt, *, by_eviction: bool) -> None:
+        def send(pod: Pod) -> Awaitable[None]:
+            return deletion.dry_run(self._api, pod, lambda: self._stands(attempt), by_eviction=by_eviction)
+
+        await writer.retry_on_conflict(self._world, attempt.case.pod, send, tries=1)
 
     async def _at_pace(self, attempt: Attempt, approval: Approval) -> None:
         node, places, lines, brake = attempt.case.pod.node, attempt.places, self._lines, self._brake
@@ -108,7 +152,8 @@ class Evictions:
                 raise Withheld("the eviction was called off while it waited")
         is_spent = False
         try:
-            async with self._writers:
+            # Behind other pods' slow marks, the new approval of a pod that is marked already would expire too.
+            async with contextlib.nullcontext() if self._is_marked_already(attempt) else self._writers:
                 await self._mark_and_delete(attempt, approval)
             is_spent = True
         except ApiError as error:
@@ -127,58 +172,73 @@ class Evictions:
         def guard() -> bool:
             return self._now() - attempt.looked_at < self._look_seconds and self._stands(attempt)
 
-        attempt.looked_at = await self._look.confirm(case.pod)
+        await self._look_again(attempt)
         if not guard():
             raise Withheld("the eviction was called off")
         case.is_interruptible = False
-        self._lines.begin_eviction(case.pod, attempt.group)
+        self._lines.begin_eviction(case.pod, attempt.question.group)
         if not self._dry_run:
             try:
                 await self._write(attempt, approval, guard)
             finally:
                 self._lines.leaving.discard(case.pod.uid)
         case.is_closed = True
-        self._journal.evicted(case, attempt.verdict, Hold(*approval))
+        self._journal.evicted(case, attempt.verdict, Hold(approval.reason, approval.message))
 
     async def _write(self, attempt: Attempt, approval: Approval, guard: Callable[[], bool]) -> None:
-        case, policy = attempt.case, attempt.verdict.policy
-        claim = self._world.settings.pod_selector
-        notes = conditions.notes(veto=case.veto, claim=claim, started=Hold(*approval))
-        marked = await writer.write_notes(self._world, case.pod, notes, guard)
-        self._journal.marked(marked)
-        attempt.looked_at = await self._look.confirm(marked)
-        # Any later change to the pod voids this, and that includes a new leader taking the mark back.
-        options = {"preconditions": {"uid": marked.uid, "resourceVersion": str(marked.version)}}
-        if policy and policy.respects_budgets:
-            await self._evict_by_budget(attempt, options, guard)
-            return
-        try:
-            await self._api.write("DELETE", marked.path(), options, guard=guard)
-        except ApiError as error:
-            await writer.reread_if_stale(self._world, marked, error)
-            raise
+        case, marked = attempt.case, attempt.case.pod
+        if not self._is_marked_already(attempt):
+            claim, started = self._world.settings.pod_selector, Hold(approval.reason, approval.message)
+            notes = conditions.notes(veto=case.veto, claim=claim, started=started)
+            marked = await writer.write_notes(self._world, case.pod, notes, guard)
+            attempt.has_written = True
+            self._journal.marked(marked)
+            await self._look_again(attempt)
+        by_eviction = Method.of(attempt.verdict).respects_budgets or case.conflicts >= _CONFLICTS
 
-    async def _evict_by_budget(self, attempt: Attempt, options: object, guard: Callable[[], bool]) -> None:
-        try:
-            await budgets.evict(self._api, attempt.case.pod, options, guard)
-        except ApiError as error:
-            await writer.reread_if_stale(self._world, attempt.case.pod, error)
-            raise
+        async def send(pod: Pod) -> None:
+            def is_right() -> bool:
+                return conditions.is_marked_by_us(pod) and guard()
 
-    def _is_due(self, attempt: Attempt) -> bool:
-        return attempt.case.assess(self._world, self._now())[1] == attempt.question
+            try:
+                await deletion.remove(self._api, pod, pod.version, is_right, by_eviction=by_eviction)
+            except ApiError as error:
+                if not isinstance(error, Withheld):  # After a delete that was sent, the mark must be taken back.
+                    attempt.has_written = False
+                    case.conflicts = case.conflicts + 1 if writer.is_conflict(error) else 0
+                raise
+
+        await writer.retry_on_conflict(self._world, marked, send, writer.TRIES if by_eviction else _CONFLICTS)
+
+    def _is_marked_already(self, attempt: Attempt) -> bool:
+        return attempt.is_resumed and conditions.is_marked_by_us(attempt.case.pod)
+
+    async def _look_again(self, attempt: Attempt) -> None:
+        attempt.looked_at = await self._look.confirm(attempt.case.pod, lambda fresh: self._is_due(attempt, fresh))
+
+    def _is_due(self, attempt: Attempt, policies: Sequence[Policy] | None = None) -> bool:
+        verdict, question = attempt.case.assess(self._world, self._now(), policies)
+        return question == attempt.question and Method.of(verdict) == Method.of(attempt.verdict)
 
     def _stands(self, attempt: Attempt) -> bool:
         """Whether the pod is still due, and any approval is still about the pod and the group as they are."""
+        group = attempt.question.group
         is_as_reviewed = attempt.verdict.hook is None or (
             self._now() < attempt.approved_until
             and attempt.case.pod.labels == attempt.labels
-            and (attempt.group is None or self._lines.is_count_true(attempt.group))
+            and (group is None or self._lines.is_count_true(group))
+            and all(map(self._world.is_node_ready, attempt.member_nodes))
         )
         return is_as_reviewed and self._is_due(attempt)
 
-    async def _setback(self, case: Case, error: ApiError) -> Setback:
+    async def _setback(self, attempt: Attempt, error: ApiError) -> Setback:
+        case = attempt.case
+        if isinstance(error, Withheld) and attempt.has_written and self._now() >= attempt.approved_until:
+            return Setback(retry_seconds=0, resumes=True)
         if hold := await budgets.refusal(self._api, case.pod, error):
+            if not Method.of(attempt.verdict).respects_budgets:
+                cause = "it changes too often for a delete to land, so it needs the Eviction API"
+                hold = hold._replace(message=f"{cause}: {hold.message}")
             return Setback(hold)
         if (isinstance(error, Withheld | Behind) or writer.is_stale(error)) and case.setbacks < _QUIET_SETBACKS:
             return Setback()

@@ -51,6 +51,12 @@ class Journal:
             self._events.record(pod.reference, "Warning", "EvictionHeld", f"{hold.reason}: {hold.message}")
         elif state is not None:
             log.info("counting down", **self._about(pod, verdict))
+        elif pod.node not in self._world.nodes.items and not (case.is_closed or pod.is_terminating):
+            log.warning(
+                "a pod's Node was deleted, so pod garbage collection will remove it", **self._about(pod, verdict)
+            )
+            message = f"Node {pod.node} was deleted, so pod garbage collection will remove this pod. No hold stops that"
+            self._events.record(pod.reference, "Warning", "NodeDeleted", message)
         elif not (case.is_closed or pod.is_terminating) or was_counting:
             log.info("cancelled an eviction", pod=pod.full_name, uid=pod.uid, node=pod.node)
             self._events.record(pod.reference, "Normal", _EVICTION, f"Cancelling deletion of Pod {pod.full_name}")

@@ -4,12 +4,12 @@ The pod itself needs no read, since its mark carries the cached version.
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kubeloop.errors import ApiError
 from kubeloop.wire import resource_path
 from taintmanager.objects import Node, Pod, parse_namespace, parse_node
-from taintmanager.policy.matching import Policy
+from taintmanager.policy.matching import Policy, ranked
 from taintmanager.sharing import SharedReads
 from taintmanager.world import World
 
@@ -32,8 +32,18 @@ class Look:
         self._namespaces: SharedReads[dict[str, str] | None] = SharedReads(self._clock)
         self._nudged_at: dict[str, float] = {}
 
-    async def confirm(self, pod: Pod) -> float:
-        """Return when the oldest read that confirms the caches was sent. Raises ApiError if one does not."""
+    async def is_node_ready(self, name: str) -> bool:
+        """By both the cache and the API server. Raises ApiError."""
+        if not self._world.is_node_ready(name):
+            return False
+        node = await self._nodes.get(name, lambda: self._read_node(name)).result()
+        return node is not None and node.is_ready
+
+    async def confirm(self, pod: Pod, agrees: Callable[[Sequence[Policy]], bool]) -> float:
+        """Return when the oldest read that confirms the caches was sent. Raises ApiError if one does not.
+
+        The policies may differ from the cached ones, as while one is being edited, if the verdict `agrees` with them.
+        """
         world = self._world
         node = self._nodes.get(pod.node, lambda: self._read_node(pod.node))
         policies = self._policies.get(None, world.policies.read)
@@ -47,12 +57,13 @@ class Look:
             self._nodes.drop(pod.node, node)
             raise self._behind("nodes", world.nodes.watch.reconnect)
 
-        fresh_policies, _ = await policies.result()
-        if world.policies.items != fresh_policies:
+        existing, _ = await policies.result()
+        fresh_policies = world.policies.lost | existing
+        if world.policies.in_force != fresh_policies and not agrees(ranked(fresh_policies.values())):
             self._policies.drop(None, policies)
             raise self._behind("policies", world.policies.watch.relist)
 
-        if any(policy.namespace_selector for policy in world.ranked_policies) and world.namespaces.loaded.is_set():
+        if any(policy.namespace_selector for policy in fresh_policies.values()) and world.namespaces.loaded.is_set():
             namespace = self._namespaces.get(pod.namespace, lambda: self._read_labels(pod.namespace))
             cached = world.namespaces.items.get(pod.namespace)
             if await namespace.result() != (cached.labels if cached else None):

@@ -27,6 +27,7 @@ class Tally:
     tainted_nodes: int = 0
     lingering_taints: int = 0
     unusable_policies: int = 0
+    lost_policies: int = 0
 
 
 class Metrics:
@@ -49,6 +50,9 @@ class Metrics:
             "taint_manager_eviction_failures", "Evictions that failed and will be retried."
         )
         self.store_failures = counter("taint_manager_clock_store_failures", "Failed reads and writes of stored clocks.")
+        self.policy_store_failures = counter(
+            "taint_manager_policy_store_failures", "Failed reads and writes of the remembered policies."
+        )
         self.rival_deletions = counter("taint_manager_rival_deletions", "Pods of ours that the built-in deleted.")
         self.differences = counter(
             "taint_manager_dry_run_differences", "Where a dry run and the built-in differ.", "kind"
@@ -76,6 +80,7 @@ class Metrics:
         gauge("tainted_nodes", "Nodes with a NoExecute taint.", lambda tally: tally.tainted_nodes)
         gauge("lingering_health_taints", "Ready nodes that keep a health taint.", lambda tally: tally.lingering_taints)
         gauge("unusable_policies", "Policies that hold their pods for a fault.", lambda tally: tally.unusable_policies)
+        gauge("lost_policies", "Policies that were deleted with their definition.", lambda tally: tally.lost_policies)
 
     def expect_hook(self, policy: Policy | None) -> None:
         """Start its series at zero, so that `increase` sees the first failure."""

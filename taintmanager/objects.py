@@ -13,6 +13,9 @@ from kubeloop.wire import resource_path
 
 DISRUPTION_TARGET = "DisruptionTarget"
 OUR_CONDITIONS = "taintmanager.dev/"
+FIELD_MANAGER = "taint-manager/"
+"""Followed by a manager's namespace, this is the name under which it writes pod conditions."""
+_MIRROR = "kubernetes.io/config.mirror"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINER_SPECS = re.compile(r'ontainers\\*"\s*:\s*\[\s*\{')
 
@@ -32,10 +35,18 @@ class Owner(View, frozen=True):
     controller: bool = False
 
 
+class HostPath(View, frozen=True):
+    path: str = ""
+    type: str = ""
+
+
 class Volume(View, frozen=True):
     name: str
     type: str
     claim: str | None = None
+    host_path: HostPath | None = None
+    is_read_only: bool = False
+    """Of a hostPath or a claim: it is mounted, and no container can write to it."""
 
 
 class Pod(View, frozen=True):
@@ -55,6 +66,8 @@ class Pod(View, frozen=True):
     volumes: tuple[Volume, ...] = ()
     conditions: tuple[Condition, ...] = ()
     """Only DisruptionTarget and our own."""
+    writers: tuple[tuple[str, str], ...] = ()
+    """Each of our conditions' types, with the namespace of the manager that wrote it, where that is on record."""
     bound_by: float = 0.0
     """A Unix time by which it was surely bound: timestamps drop their fraction, so this is rounded up."""
     deletion_timestamp: str | None = None
@@ -62,6 +75,11 @@ class Pod(View, frozen=True):
     @property
     def is_terminating(self) -> bool:
         return self.deletion_timestamp is not None
+
+    @property
+    def is_mirror(self) -> bool:
+        """Whether it only stands for a static pod, which its kubelet runs from a file."""
+        return _MIRROR in self.annotations
 
     @property
     def full_name(self) -> str:
@@ -110,6 +128,10 @@ class Namespace(View, frozen=True):
     labels: dict[str, str]
 
 
+_EMPTY = msgspec.Raw(b"[]")
+"""The default of a list that is decoded only for the few pods that need it."""
+
+
 class _Labelled(Identity, frozen=True):
     labels: dict[str, str] | None = None
 
@@ -120,6 +142,7 @@ class _PodMeta(_Labelled, frozen=True):
     owner_references: tuple[Owner, ...] | None = None
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+    managed_fields: msgspec.Raw = _EMPTY
 
 
 class _PodSpec(View, frozen=True):
@@ -127,6 +150,9 @@ class _PodSpec(View, frozen=True):
     priority: int = 0
     tolerations: tuple[Toleration, ...] | None = None
     volumes: tuple[dict[str, msgspec.Raw], ...] | None = None
+    containers: msgspec.Raw = _EMPTY
+    init_containers: msgspec.Raw = _EMPTY
+    ephemeral_containers: msgspec.Raw = _EMPTY
 
 
 class _Status(View, frozen=True):
@@ -156,6 +182,30 @@ class _WireNamespace(View, frozen=True):
 
 class _ClaimSource(View, frozen=True):
     claim_name: str = ""
+    read_only: bool = False
+
+
+class _Mount(View, frozen=True):
+    name: str = ""
+    read_only: bool = False
+
+
+class _Container(View, frozen=True):
+    volume_mounts: tuple[_Mount, ...] = ()
+    volume_devices: tuple[_Mount, ...] = ()
+
+
+class _StatusFields(View, frozen=True):
+    conditions: dict[str, msgspec.Raw] = msgspec.field(default_factory=dict, name="f:conditions")
+
+
+class _Fields(View, frozen=True):
+    status: _StatusFields = msgspec.field(default_factory=_StatusFields, name="f:status")
+
+
+class _ManagedFields(View, frozen=True):
+    manager: str = ""
+    fields_v1: _Fields = msgspec.field(default_factory=_Fields)
 
 
 def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
@@ -166,6 +216,7 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
         metadata.creation_timestamp,
         true["PodScheduled"].last_transition_time if "PodScheduled" in true else None,
     )
+    ours = [condition.type for condition in conditions if condition.type.startswith(OUR_CONDITIONS)]
     return Pod(
         uid=metadata.uid,
         namespace=sys.intern(metadata.namespace),
@@ -180,8 +231,9 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
         priority=wire.spec.priority,
         is_ready="Ready" in true,
         tolerations=_shared_tolerations(wire.spec.tolerations or ()),
-        volumes=tuple(_volume(metadata.name, volume) for volume in wire.spec.volumes or ()),
-        conditions=tuple(c for c in conditions if c.type == DISRUPTION_TARGET or c.type.startswith(OUR_CONDITIONS)),
+        volumes=_volumes(metadata.name, wire.spec),
+        conditions=tuple(c for c in conditions if c.type == DISRUPTION_TARGET or c.type in ours),
+        writers=_writers(ours, metadata.managed_fields) if ours else (),
         bound_by=max((parse_timestamp(stamp) + 1 for stamp in stamps if stamp), default=float("inf")),
         deletion_timestamp=metadata.deletion_timestamp,
     )
@@ -211,11 +263,44 @@ def _without_specs(annotations: dict[str, str]) -> dict[str, str]:
     }
 
 
+def _writers(types: list[str], managed_fields: msgspec.Raw) -> tuple[tuple[str, str], ...]:
+    """Two managers that write a condition at the same moment each own a part of it. Both must name the same writer."""
+    writers: dict[str, str] = {}
+    for entry in sorted(decode(managed_fields, list[_ManagedFields]), key=lambda entry: entry.manager):
+        if entry.manager.startswith(FIELD_MANAGER):
+            for type_ in types:
+                if f'k:{{"type":"{type_}"}}' in entry.fields_v1.status.conditions:
+                    writers.setdefault(type_, sys.intern(entry.manager.removeprefix(FIELD_MANAGER)))
+    return tuple(writers.items())
+
+
+def _volumes(pod_name: str, spec: _PodSpec) -> tuple[Volume, ...]:
+    volumes = tuple(_volume(pod_name, fields) for fields in spec.volumes or ())
+    if not any(volume.claim or volume.host_path for volume in volumes):
+        return volumes
+    mounts = [
+        mount
+        for containers in (spec.containers, spec.init_containers, spec.ephemeral_containers)
+        for container in decode(containers, list[_Container])
+        for mount in (*container.volume_mounts, *container.volume_devices)
+    ]
+    read_only = {mount.name for mount in mounts} - {mount.name for mount in mounts if not mount.read_only}
+    return tuple(
+        msgspec.structs.replace(volume, is_read_only=True)
+        if volume.name in read_only and (volume.claim or volume.host_path)
+        else volume
+        for volume in volumes
+    )
+
+
 def _volume(pod_name: str, fields: dict[str, msgspec.Raw]) -> Volume:
     name = decode(fields["name"], str) if "name" in fields else ""
     source = sys.intern(next((key for key in fields if key != "name"), "emptyDir"))
     if source == "persistentVolumeClaim":
-        return Volume(name, source, decode(fields[source], _ClaimSource).claim_name)
+        claim = decode(fields[source], _ClaimSource)
+        return Volume(name, source, claim.claim_name, is_read_only=claim.read_only)
+    if source == "hostPath":
+        return Volume(name, source, host_path=decode(fields[source], HostPath))
     return Volume(name, source, f"{pod_name}-{name}" if source == "ephemeral" else None)
 
 

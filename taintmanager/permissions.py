@@ -2,7 +2,8 @@
 
 from kubeloop.permissions import Permission, permissions
 from taintmanager import shards
-from taintmanager.policy.matching import GROUP, RESOURCE
+from taintmanager.policy import lost
+from taintmanager.policy.matching import DEFINITION, DEFINITIONS, GROUP, RESOURCE
 
 
 def essential(*, dry_run: bool = False) -> list[Permission]:
@@ -11,6 +12,7 @@ def essential(*, dry_run: bool = False) -> list[Permission]:
         *permissions("get list watch", "nodes"),
         *permissions("get list watch", "pods"),
         *permissions("list watch", RESOURCE, group=GROUP),
+        *permissions("get", "customresourcedefinitions", group=DEFINITIONS, name=DEFINITION),
     ]
     return reads if dry_run else [*reads, *permissions("delete", "pods"), *permissions("patch", "pods/status")]
 
@@ -24,6 +26,7 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
             *permissions("update", "configmaps", namespace=namespace, name="taint-manager-status"),
             *permissions("update delete", "configmaps", namespace=namespace, name=shards.NAMES[0]),
         ],
+        "remembering policies": permissions("update", "configmaps", namespace=namespace, name=lost.CONFIG_MAP),
         "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],
         "namespace selectors": permissions("get list watch", "namespaces"),
         "hook credentials": permissions("get", "secrets", namespace=namespace),

@@ -1,17 +1,26 @@
 """The EvictionReview for one pod."""
 
 import uuid
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from datetime import UTC, datetime
+
+import msgspec
 
 import hooks
 from taintmanager.clocks import NodeClocks
 from taintmanager.groups import Counts, Group
 from taintmanager.objects import Node, Pod
+from taintmanager.volumes import Tie
 
 
 def review_id(pod: Pod, clocks: NodeClocks) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"taintmanager.dev/{pod.uid}/{clocks.episode}"))
+
+
+def pod_digest(pod: Pod) -> int:
+    """It changes with whatever a review says of the pod."""
+    described = pod.labels, pod.annotations, pod.owner, pod.phase, pod.priority, pod.volumes
+    return hash(msgspec.json.encode(described, order="deterministic"))
 
 
 def build_review(
@@ -20,6 +29,7 @@ def build_review(
     clocks: NodeClocks,
     *,
     due_at: float,
+    ties: Mapping[str, Tie],
     local_volumes: Container[str],
     group: tuple[Group, Counts] | None,
     cluster: hooks.Cluster,
@@ -43,7 +53,14 @@ def build_review(
             phase=pod.phase,
             priority=pod.priority,
             volumes=tuple(
-                hooks.Volume(name=volume.name, type=volume.type, claim=volume.claim, local=volume.name in local_volumes)
+                hooks.Volume(
+                    name=volume.name,
+                    type=volume.type,
+                    claim=volume.claim,
+                    path=ties[volume.name].path if volume.name in ties else None,
+                    read_only=volume.is_read_only,
+                    local=volume.name in local_volumes,
+                )
                 for volume in pod.volumes
             ),
         ),

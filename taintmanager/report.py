@@ -41,6 +41,8 @@ class LeaderState(View, frozen=True):
     rival_deletions: int
     last_rival_pod: str
     last_rival_at: float | None
+    lost_policies: tuple[str, ...] = ()
+    is_policy_store_failing: bool = False
 
 
 def without_secrets(url: str) -> str:

@@ -1,5 +1,7 @@
-"""When a pod may go although its hook has failed."""
+"""When a pod may go although its hook has failed, and the pods that we and a hook need in order to come back."""
 
+import math
+from typing import NamedTuple, Self
 from urllib.parse import urlsplit
 
 from taintmanager.objects import Pod
@@ -7,6 +9,33 @@ from taintmanager.policy.matching import Policy
 from taintmanager.settings import HookSpec
 
 TRIES = 3
+_SHORTEST_OUTAGE_SECONDS = 3.0
+"""What one pod's three tries take with their pauses. Many pods can be refused a connection in far less."""
+_LONGEST_GAP_SECONDS = 30.0
+_OUR_NAMES = ("taint-manager", "node-lifecycle")
+
+
+class Outage(NamedTuple):
+    """A hook's failed tries, about any pods, since its last answer."""
+
+    failed_at: float = -math.inf
+    """Of the latest."""
+    rounds: int = 0
+    """Tries that overlap in time are one round."""
+    began_at: float = math.inf
+    round_ended_at: float = -math.inf
+
+    def after_failure(self, began_at: float, now: float) -> Self:
+        if began_at - self.failed_at > _LONGEST_GAP_SECONDS:  # Nobody asked meanwhile, so it may have been well.
+            self = self._replace(rounds=0, began_at=math.inf)
+        if began_at < self.round_ended_at:
+            return self._replace(failed_at=now)
+        return type(self)(now, self.rounds + 1, min(self.began_at, began_at), now)
+
+    def is_certain(self, now: float) -> bool:
+        """Whether the hook is known to be down."""
+        is_long = self.rounds >= TRIES and self.failed_at - self.began_at >= _SHORTEST_OUTAGE_SECONDS
+        return is_long and now - self.failed_at <= _LONGEST_GAP_SECONDS
 
 
 def evicts_on_failure(policy: Policy | None, hook: HookSpec) -> bool:
@@ -15,8 +44,15 @@ def evicts_on_failure(policy: Policy | None, hook: HookSpec) -> bool:
     return hook.failure_policy == "evict"
 
 
-def may_go_unanswered(*, failures: int, was_vetoed: bool, evicts_on_failure: bool) -> bool:
-    return evicts_on_failure and failures >= TRIES and not was_vetoed
+def may_go_unanswered(*, failures: int, is_hook_down: bool, was_vetoed: bool, evicts_on_failure: bool) -> bool:
+    """`failures` are the tries about this pod. It always gets one, since the hook may fail only on other pods."""
+    return evicts_on_failure and failures >= (1 if is_hook_down else TRIES) and not was_vetoed
+
+
+def is_own_replica(pod: Pod, own_namespace: str) -> bool:
+    """No policy applies to it: a held replica on a dead node would never be replaced."""
+    is_named = pod.namespace == own_namespace and pod.labels.get("app.kubernetes.io/name") in _OUR_NAMES
+    return is_named and _is_replaceable(pod)
 
 
 def is_rescuer(pod: Pod, hook: HookSpec, own_namespace: str) -> bool:

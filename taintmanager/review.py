@@ -4,18 +4,19 @@ import asyncio
 from typing import NamedTuple
 
 import hooks
+from hooks.errors import NotReached
 from kubeloop.errors import ApiError
 from kubeloop.pacing import backoff
 from kubeloop.runtime import Options
 from kubeloop.wire import resource_path
 from taintmanager import rescue
-from taintmanager.cases import LONGEST_RETRY_SECONDS, Case, Setback
+from taintmanager.cases import LONGEST_RETRY_SECONDS, Case, Method, Setback
 from taintmanager.decision import Hold, Reason, Verdict, unusable
 from taintmanager.groups import Counts, Group, group_of, read_counts
 from taintmanager.lines import Lines
+from taintmanager.look import Look
 from taintmanager.metrics import Metrics
 from taintmanager.objects import Pod
-from taintmanager.policy.matching import Policy
 from taintmanager.questions import build_review
 from taintmanager.reviewers import Hook, Reviewers, Unusable
 from taintmanager.settings import HookSpec
@@ -31,6 +32,8 @@ class Approval(NamedTuple):
 
     reason: str
     message: str
+    member_nodes: frozenset[str] = frozenset()
+    """The approval stands only while these are Ready, since the hook counted on the members there."""
 
 
 class Reviews:
@@ -43,7 +46,7 @@ class Reviews:
         self._metrics = metrics
         self._options = options
         self._counting = asyncio.Semaphore(_CONCURRENT_COUNTS)
-        self.as_if_dead: str | None = None
+        self.look = Look(world)
 
     async def learn_volumes(self, case: Case) -> Setback | None:
         if self._now() - case.volumes_read_at < _VOLUMES_SECONDS:
@@ -67,23 +70,26 @@ class Reviews:
             group = await self._count(case.pod, verdict)
         except ApiError as error:
             return Setback(Hold(Reason.FACTS_UNREADABLE, f"its group cannot be counted: {error}"))
+        reviewed = case.pod
         if (review := self._build(case, verdict, group)) is None:
             return Setback()
         answer = await self._call(hook, spec, review, verdict)
         if isinstance(answer, hooks.HookError):
-            return await self._after_failure(case, verdict.policy, spec, answer)
+            return await self._after_failure(case, verdict, spec, answer)
         case.hook_failures = 0
         if answer.decision == "approve":
             case.veto = None
-            return Approval("Approved", answer.reason or "the hook approved")
-        case.veto, case.setbacks = answer.reason or "the hook gave no reason", 0
-        return Setback(Hold(Reason.VETOED, case.veto), answer.retry_after)
+            return Approval("Approved", answer.reason or "the hook approved", group[1].nodes if group else frozenset())
+        reason = answer.reason or "the hook gave no reason"
+        case.note_veto(reason, reviewed, self._now())
+        return Setback(Hold(Reason.VETOED, reason), answer.retry_after)
 
     async def _count(self, pod: Pod, verdict: Verdict) -> tuple[Group, Counts] | None:
         if (group := group_of(pod, verdict.policy)) is None:
             return None
         async with self._counting:
-            return group, await read_counts(self._api, group, pod, self._lines.begin_count(group), self.as_if_dead)
+            leaving = self._lines.begin_count(group)
+            return group, await read_counts(self._api, group, pod, leaving, self.look.is_node_ready)
 
     def _build(self, case: Case, verdict: Verdict, group: tuple[Group, Counts] | None) -> hooks.Review | None:
         world, pod = self._world, case.pod
@@ -94,6 +100,7 @@ class Reviews:
             world.nodes.items[pod.node],
             clocks,
             due_at=verdict.deadline.at if verdict.deadline else self._now(),
+            ties=case.ties or {},
             local_volumes=world.node_index.local_volumes(case.ties or {}),
             group=group,
             cluster=hooks.Cluster(nodes=len(world.nodes.items), not_ready_nodes=world.not_ready_nodes),
@@ -109,23 +116,32 @@ class Reviews:
         try:
             answer = await hook.review(review)
             result, reviewer.is_healthy, reviewer.error = str(answer.decision), True, ""
+            reviewer.outage = rescue.Outage(round_ended_at=self._now())
         except hooks.HookError as error:
             answer = error
             result, reviewer.is_healthy, reviewer.error = "failure", False, str(error)
+            if not isinstance(error, NotReached):
+                reviewer.outage = reviewer.outage.after_failure(started, self._now())
         self._metrics.reviewed(verdict.policy, result, self._now() - started)
         return answer
 
     async def _after_failure(
-        self, case: Case, policy: Policy | None, spec: HookSpec, error: hooks.HookError
+        self, case: Case, verdict: Verdict, spec: HookSpec, error: hooks.HookError
     ) -> Approval | Setback:
-        case.hook_failures += 1
-        evicts = rescue.evicts_on_failure(policy, spec) or await self._is_rescuer(case.pod, spec)
+        case.hook_failures += not isinstance(error, NotReached)
+        latest, _ = case.assess(self._world, self._now())  # Its failure policy may have been edited during the try.
+        evicts = Method.of(latest if latest.hook else verdict).evicts_on_failure
         was_vetoed = case.veto is not None
-        if rescue.may_go_unanswered(failures=case.hook_failures, was_vetoed=was_vetoed, evicts_on_failure=evicts):
+        if rescue.may_go_unanswered(
+            failures=case.hook_failures,
+            is_hook_down=self._reviewers[spec].outage.is_certain(self._now()),
+            was_vetoed=was_vetoed,
+            evicts_on_failure=evicts or await self._is_rescuer(case.pod, spec),
+        ):
             return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict")
         message = f"{error}; its last answer was a veto: {case.veto}" if was_vetoed else str(error)
-        pause = backoff(case.hook_failures, first=1, longest=LONGEST_RETRY_SECONDS)
-        return Setback(Hold(Reason.HOOK_FAILED, message), pause)
+        tries = case.setbacks + 1 if isinstance(error, NotReached) else case.hook_failures
+        return Setback(Hold(Reason.HOOK_FAILED, message), backoff(tries, first=1, longest=LONGEST_RETRY_SECONDS))
 
     async def _is_rescuer(self, pod: Pod, spec: HookSpec) -> bool:
         if rescue.is_rescuer(pod, spec, self._options.namespace):

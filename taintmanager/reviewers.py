@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import shlex
 from collections.abc import Callable, Collection
 from typing import Protocol
 
@@ -13,10 +14,13 @@ from kubeloop.api import Api, decode
 from kubeloop.errors import ApiError
 from kubeloop.objects import View
 from kubeloop.wire import resource_path
+from taintmanager.rescue import Outage
 from taintmanager.settings import HookSpec
 from taintmanager.sharing import SharedReads
 
 _SECRET_KEYS = ("ca.crt", "token", "tls.crt", "tls.key")
+HOSTS = "taintmanager.dev/hook-hosts"
+"""The annotation by which a Secret names the hosts that it is for. Whoever writes a policy chooses only the URL."""
 
 
 class Hook(Protocol):
@@ -31,7 +35,12 @@ class Unusable(Exception):
     """We cannot ask at all. That is our own trouble and not the hook's failure, so no failure policy applies."""
 
 
+class _Metadata(View, frozen=True):
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+
 class _Secret(View, frozen=True):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
     data: dict[str, bytes] = msgspec.field(default_factory=dict)
 
 
@@ -68,6 +77,7 @@ class Reviewer:
         self.problem = ""
         self.is_healthy: bool | None = None
         self.error = ""
+        self.outage = Outage()
 
     def open(self) -> None:
         """Connect the hook given by flags. Raises HookError, so that a mistake in them is refused at start."""
@@ -90,7 +100,7 @@ class Reviewer:
                     fresh = self._connect(self._spec, credentials)
                     await self.close()
                     self._hook, self._credentials = fresh, credentials
-            except HookError as error:
+            except (HookError, Unusable) as error:
                 self.problem = str(error)
                 raise Unusable(self.problem) from None
             self.problem = ""
@@ -107,12 +117,25 @@ class Reviewer:
             raise HookError(f"{name} cannot be read: {error}") from None
         if raw is None:
             raise HookError(f"{name} does not exist; create it, or remove hook.secretName")
-        ca, token, cert, key = map(decode(raw, _Secret).data.get, _SECRET_KEYS)
+        secret = decode(raw, _Secret)
+        self._require_host(secret.metadata.annotations.get(HOSTS, ""))
+        ca, token, cert, key = map(secret.data.get, _SECRET_KEYS)
         if not (ca or token or cert or key):
             raise HookError(f"{name} has none of the keys {', '.join(_SECRET_KEYS)}")
         text = None if token is None else token.decode("utf-8-sig", errors="replace")
         # A Secret of the TLS type must have its keys, even empty.
         return Credentials(ca=ca or None, token=text, cert=cert or None, key=key or None)
+
+    def _require_host(self, annotation: str) -> None:
+        from hooks.client import is_among, parse_url
+
+        url, hosts = parse_url(self._spec.url), annotation.replace(",", " ").split()
+        if not is_among(url, hosts):
+            name, wanted = self._spec.secret_name, shlex.quote(f"{HOSTS}={','.join([*hosts, url.host])}")
+            raise Unusable(
+                f"Secret {self._namespace}/{name} does not name the hook's host; if it is meant for that host, run "
+                f"kubectl -n {self._namespace} annotate --overwrite secret {name} {wanted}"
+            )
 
 
 class Reviewers:

@@ -14,12 +14,11 @@ from kubeloop.queue import WorkQueue
 from kubeloop.runtime import Options
 from taintmanager import conditions, rescue, writer
 from taintmanager.brake import Brake
-from taintmanager.cases import LONGEST_RETRY_SECONDS, Case
+from taintmanager.cases import LONGEST_RETRY_SECONDS, Case, Method, Question
 from taintmanager.deadlines import deadlines
 from taintmanager.decision import Step
 from taintmanager.eviction import Attempt, Evictions
 from taintmanager.gates import Gate, Pair, Places
-from taintmanager.groups import group_of
 from taintmanager.journal import Journal
 from taintmanager.lines import Lines
 from taintmanager.metrics import Metrics
@@ -93,11 +92,14 @@ class Scheduler:
     def _step(self, case: Case) -> None:
         now = self._now()
         claim_at = self._claim(case, now)
+        before = case.verdict
         case.verdict, question = case.assess(self._world, now)
         if question != case.question:
             case.ask(question)
             if case.job and case.is_interruptible:
                 case.job.cancel()
+        elif question and case.vetoed_digest is None and Method.of(before) != Method.of(case.verdict):
+            case.retry_at = -math.inf
         self._journal.note(case, now)
         wake_at = min(case.verdict.changes_at, claim_at)
         if case.job is None:
@@ -130,13 +132,15 @@ class Scheduler:
         notes_first = notes is not None and (
             conditions.is_marked_by_us(pod) or (case.outcome is not None and now >= case.note_at)
         )
-        wake_at = math.inf
-        if case.question is None or notes_first or now < case.retry_at:
+        wake_at, attempt_at = math.inf, case.next_attempt_at()
+        if case.question is None or notes_first or now < attempt_at:
             self._wait_at(case, None, now)
-            if case.question and now < case.retry_at:
-                wake_at = case.retry_at
-        elif self._start_attempt(case, now):
+            if case.question and now < attempt_at:
+                wake_at = attempt_at
+        elif self._start_attempt(case, case.question, now):
             return math.inf
+        elif now < case.resumes_until:
+            return case.resumes_until
         elif case.gate is self.lines.fast:
             return math.inf  # It is about to be marked, which settles its conditions too.
         elif case.gate and case.gate.excuse and case.hold(now) is None:
@@ -166,36 +170,36 @@ class Scheduler:
 
     def _missing_notes(self, case: Case, now: float) -> conditions.Notes | None:
         """The conditions that the pod should have, unless it has just those."""
-        if self._options.dry_run:
+        if self._options.dry_run or now < case.resumes_until:
             return None
         pod = case.pod
         if case.is_ours(self._world):
             claim = self._world.settings.pod_selector if case.is_claimed else ""
             wanted = conditions.notes(hold=case.hold(now), veto=case.veto, claim=claim)
-        elif pod.condition(conditions.CLAIMED) and pod.node in self._world.clocks:
-            return None  # It belongs to a manager with another selector.
+        elif not pod.writers and pod.node in self._world.clocks:
+            return None  # Nothing says who wrote its conditions, and a manager with another selector may need them.
         else:
             wanted = {}
-        return None if wanted == conditions.written(pod) else wanted
+        return wanted if conditions.differ(pod, wanted, self._world.namespace) else None
 
     def _line_for(self, pod: Pod) -> Gate:
         return self.lines.fast if self._brake.has_place_for(pod.node) else self.lines.paced
 
-    def _start_attempt(self, case: Case, now: float) -> bool:
+    def _start_attempt(self, case: Case, question: Question, now: float) -> bool:
         pod, verdict, lines = case.pod, case.verdict, self.lines
-        group = group_of(pod, verdict.policy) if verdict.hook else None
         line = lines.reads if verdict.step is Step.LEARN else self._line_for(pod)
         own, needed = [line], [line]
         if verdict.hook:
             # A reviewed pod takes its place in `line` only once approved, or a hung hook would fill it.
-            turn = [lines.for_group(group)] if group else []
+            turn = [lines.for_group(question.group)] if question.group else []
             own, needed = [*turn, lines.for_hook(verdict.hook)], [*turn, lines.for_review(verdict.hook, line)]
         full = next((gate for gate in needed if not gate.has_room), None)
         self._wait_at(case, full, now)
         if full:
             return False
         places = Places(*own)
-        attempt = Attempt(case, verdict, case.question, places, group, pod.labels)
+        attempt = Attempt(case, verdict, question, places, pod.labels, is_resumed=now < case.resumes_until)
+        case.vetoed_digest = None
         self._start(case, places, self._attempt(attempt), interruptible=True)
         return True
 
@@ -210,15 +214,17 @@ class Scheduler:
             is_rescuer = hook is not None and (
                 rescue.is_rescuer(case.pod, hook, self._options.namespace) or rescue.possible_service(case.pod, hook)
             )
-            gate.join(uid, first=bool(is_rescuer))
+            # Nor does a pod whose tries are under way, or all would have their first before any had its third.
+            is_retrying = case.hook_failures and case.veto is None and Method.of(case.verdict).evicts_on_failure
+            gate.join(uid, first=bool(is_rescuer or is_retrying or now < case.resumes_until))
             if gate in self.lines.paced.queues:
                 self._journal.paced(case.pod.node)
 
     def _start(self, case: Case, places: Places, work: Coroutine[Any, Any, None], *, interruptible: bool) -> None:
         def finished(_: asyncio.Task[None]) -> None:
             case.job = None
+            self._queue.add(case)  # First, so that an attempt that resumes gets its places back.
             places.give_all_back()
-            self._queue.add(case)
 
         case.is_interruptible = interruptible
         case.job = self._jobs.create_task(work)
@@ -233,8 +239,9 @@ class Scheduler:
 
     async def _write_notes(self, case: Case, notes: conditions.Notes) -> None:
         try:
-            written = await writer.write_notes(self._world, case.pod, notes)
-            if conditions.written(written) != notes:
+            # If a delete has landed after all, its mark stays.
+            written = await writer.write_notes(self._world, case.pod, notes, lambda: not case.pod.is_terminating)
+            if conditions.differ(written, notes, self._world.namespace):
                 raise ApiError(0, "the API server did not keep the conditions")
             case.note_failures = 0
         except ApiError as error:

@@ -18,6 +18,11 @@ class HookSpec:
     secret_name: str = ""
     files: CredentialFiles | None = None
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Who is asked, and as whom. An answer outlasts a change of the other fields."""
+        return self.url, self.plugin, self.format, self.secret_name
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -26,3 +31,5 @@ class Settings:
     pod_selector: str = ""
     fast_eviction_fraction: float = 0.1
     pod_eviction_rate: float = 10.0
+    forgotten_definitions: frozenset[str] = frozenset()
+    """The UIDs of deleted EvictionPolicy definitions whose policies are to hold nothing."""

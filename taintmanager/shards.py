@@ -6,7 +6,7 @@ Times are Unix times on the API server's calendar. Anything that cannot be read 
 import functools
 import zlib
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -28,10 +28,16 @@ MOST_BYTES = 900_000
 """For the nodes of one shard. A ConfigMap holds 1 MiB."""
 _MOST_TAINTS = 32
 
+# What is outside these bounds is damage. Believing it would evict early, or crash whatever formats the time.
+Time = Annotated[float, msgspec.Meta(ge=1e9, le=1e10)]
+"""From 2001 to 2286."""
+Version = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+NodeName = Annotated[str, msgspec.Meta(pattern=r"^[a-z0-9][-a-z0-9.]*\Z", max_length=253)]
+
 
 class TaintRecord(View, frozen=True):
     key: str
-    since: float
+    since: Time
     value: str = ""
     time_added: str | None = None
 
@@ -41,23 +47,23 @@ class NodeRecord(View, frozen=True):
 
     uid: str = ""
     taints: tuple[TaintRecord, ...] = ()
-    health_since: float | None = None
+    health_since: Time | None = None
     ready: bool = False
-    episode: int = 0
-    fast_at: float | None = None
-    first_health_since: float | None = None
+    episode: Version = 0
+    fast_at: Time | None = None
+    first_health_since: Time | None = None
     """Only if it differs from `health_since`."""
 
 
 class Shard(View, frozen=True):
     format: int
-    version: int
+    version: Version
     """The nodes' resource version at which the records were true."""
-    seen_at: float
+    seen_at: Time
     digest: int
     confirms: dict[str, int]
     """Digests of the other shards that were still true then. One write thus keeps all sixteen fresh."""
-    nodes: dict[str, NodeRecord]
+    nodes: dict[NodeName, NodeRecord]
 
 
 class Stored(NamedTuple):
@@ -139,7 +145,7 @@ def _parse(name: str, text: str) -> Shard | None:
         shard = msgspec.json.decode(text, type=Shard)
         if shard.format != FORMAT:
             raise ValueError(f"its format is {shard.format}, and this version reads {FORMAT}")
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         log.warning("cannot read stored clocks, so they start afresh", configmap=name, cause=error)
         return None
     return shard

@@ -35,6 +35,9 @@ class ClockStore:
         self._digests: dict[str, int] = {}
         """Of the shards that we have written, least recently written first."""
         self._stale: set[str] = set(shards.NAMES)
+        self._refused: dict[str, tuple[int, float]] = {}
+        """By shard, its failed writes in a row and when to try again."""
+        self._written_at = -math.inf
         self._changed = asyncio.Event()
         self.is_failing = False
 
@@ -48,22 +51,18 @@ class ClockStore:
         self.is_failing = False
 
     async def keep(self) -> None:
-        failures = 0
         while True:
             self._changed.clear()
-            try:
-                await self._write_stale()
-            except ApiError as error:
-                self._complain(error)
-                failures += 1
-                await asyncio.sleep(backoff(failures, first=_PAUSE_SECONDS, longest=_CONFIRM_SECONDS))
-                continue
-            failures, self.is_failing = 0, False
+            await self._write_stale()
             await asyncio.sleep(_PAUSE_SECONDS)
+            confirm_at = self._written_at + _CONFIRM_SECONDS if self._digests else math.inf
+            if (wake_at := min([confirm_at, *(at for _, at in self._refused.values())])) == math.inf:
+                await self._changed.wait()
+                continue
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_CONFIRM_SECONDS):
+                async with asyncio.timeout_at(wake_at + 0.001):
                     await self._changed.wait()
-            if not self._stale and self._digests:
+            if self._api.clock.now() >= confirm_at:
                 self._stale.add(next(iter(self._digests)))
 
     async def _restore(self) -> None:
@@ -85,14 +84,23 @@ class ClockStore:
                 world.set_clocks(node, adopt(own, record, unexamined.union(interrupted.get(node, ()))))
 
     async def _write_stale(self) -> None:
+        """Each shard backs off by itself. A quota refuses only new ConfigMaps, and the others can still be written."""
+        now = self._api.clock.now
         for name in sorted(self._stale):
+            failures, retry_at = self._refused.get(name, (0, -math.inf))
+            if now() < retry_at:
+                continue
             self._stale.discard(name)
             self._digests.pop(name, None)
             try:
                 await self._write(name)
-            except ApiError:
+                self._refused.pop(name, None)
+            except ApiError as error:
+                self._complain(error)
                 self._stale.add(name)
-                raise
+                pause = backoff(failures + 1, first=_PAUSE_SECONDS, longest=_CONFIRM_SECONDS)
+                self._refused[name] = failures + 1, now() + pause
+        self.is_failing = bool(self._refused)
 
     async def _write(self, name: str) -> None:
         nodes, digest = shards.within_limit(self._records(name))
@@ -107,7 +115,7 @@ class ClockStore:
         self._existing.add(name)
         data = {shards.KEY: msgspec.json.encode(shard).decode()}
         await configmaps.save(self._api, self._namespace, name, data, shards.LABELS)
-        self._digests[name] = digest
+        self._digests[name], self._written_at = digest, self._api.clock.now()
 
     def _records(self, name: str) -> list[tuple[str, shards.NodeRecord]]:
         fast = {node: at for node, at in self._brake.fast.items() if at != -math.inf}
@@ -128,6 +136,6 @@ class ClockStore:
     def _complain(self, error: ApiError) -> None:
         self._metrics.store_failures.inc()
         if not self.is_failing:
-            cure = f"grant access to configmaps in {self._namespace}" if error.status == 403 else None
+            cure = configmaps.cure_for(error, self._namespace)
             log.warning("cannot use the stored clocks, so a restart may delay evictions", cause=error, cure=cure)
         self.is_failing = True

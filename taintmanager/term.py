@@ -15,6 +15,7 @@ from taintmanager.metrics import Metrics, Tally
 from taintmanager.objects import Pod
 from taintmanager.policy.matching import Policy
 from taintmanager.policy.standing import Standing
+from taintmanager.policy.store import PolicyStore
 from taintmanager.report import LeaderState, hook_report
 from taintmanager.reviewers import Reviewers, Unusable
 from taintmanager.rivals import Rivals
@@ -46,6 +47,7 @@ class Term:
         self._rivals = Rivals(runtime, world, self._scheduler, self._journal, metrics)
         self._store = ClockStore(world, self._brake, metrics, runtime.options.namespace)
         self._brake.on_change = self._store.node_changed
+        self._policy_store = PolicyStore(runtime.api, world.policies, metrics, runtime.options.namespace)
         self._restored = asyncio.Event()
         self._policies_changed = asyncio.Event()
 
@@ -59,6 +61,9 @@ class Term:
                 for node in world.pods.nodes:
                     for pod in world.pods.on(node).values():
                         self._scheduler.put(pod)
+                await self._policy_store.restore()
+                if not self._dry_run:
+                    tasks.create_task(self._policy_store.keep())
                 # On fresh clocks a held pod would not seem due, and would lose its condition for a moment.
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_RESTORE_SECONDS):
@@ -90,13 +95,15 @@ class Term:
         self._scheduler.look_at(case for case in cases if namespace in (None, case.pod.namespace))
         if namespace is None:
             self._policies_changed.set()
+            self._policy_store.policies_changed()
 
     def marked_pod_deleted(self, raw: msgspec.Raw) -> None:
         self._rivals.saw_event(raw)
 
     def standings(self) -> dict[str, Standing]:
-        """By UID."""
-        return {policy.uid: self._standing(policy) for policy in self._world.ranked_policies}
+        """By UID, of the policies whose status can be written."""
+        policies = self._world.policies.items.values()
+        return {policy.uid: self._standing(policy) for policy in policies if not policy.is_pruned}
 
     def state(self) -> LeaderState:
         world, settings, rivals = self._world, self._world.settings, self._rivals
@@ -122,6 +129,8 @@ class Term:
             rival_deletions=rivals.deletions,
             last_rival_pod=rivals.last_pod,
             last_rival_at=rivals.last_at,
+            lost_policies=tuple(sorted(world.policies.lost)[:_MOST_NAMED]),
+            is_policy_store_failing=self._policy_store.is_failing,
         )
 
     def _standing(self, policy: Policy) -> Standing:
@@ -164,9 +173,9 @@ class Term:
             await asyncio.sleep(_TALLY_SECONDS)
             self._brake.expire()
             self._offer_fast_places()
-            if index is not (index := self._world.node_index):  # A zone's disk is local while the zone has one node.
+            if index is not (index := self._world.node_index):  # A volume is local while one node meets its affinity.
                 cases = self._scheduler.cases.values()
-                self._scheduler.look_at(case for case in cases if case.ties and any(case.ties.values()))
+                self._scheduler.look_at(c for c in cases if c.ties and any(tie.terms for tie in c.ties.values()))
             self._scheduler.lines.drop_idle()
             self._journal.check_nodes()
             self._rivals.check_survivors()
@@ -205,5 +214,6 @@ class Term:
             overdue_seconds=now - oldest,
             tainted_nodes=len(self._world.clocks),
             lingering_taints=len(self._journal.lingering),
-            unusable_policies=sum(bool(standing.problem) for standing in self.standings().values()),
+            unusable_policies=sum(bool(self._standing(each).problem) for each in self._world.policies.items.values()),
+            lost_policies=len(self._world.policies.lost),
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Sequence
 from typing import Protocol
 
 import msgspec
@@ -11,11 +12,12 @@ from kubeloop.informer import Informer
 from kubeloop.nodepods import NodePods
 from kubeloop.watch import Change
 from kubeloop.wire import resource_path
-from taintmanager import conditions
+from taintmanager import conditions, rescue
 from taintmanager.clocks import NodeClocks, advance
 from taintmanager.decision import Facts, Settling
 from taintmanager.objects import OUR_CONDITIONS, Namespace, Node, Pod, parse_namespace, parse_node, parse_pod
-from taintmanager.policy.matching import GROUP, RESOURCE, Policy, ranked
+from taintmanager.policy.cache import Policies
+from taintmanager.policy.matching import Policy, ranked
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import Settings
 from taintmanager.volumes import NodeIndex
@@ -37,8 +39,10 @@ class Listener(Protocol):
 
 
 class World:
-    def __init__(self, api: Api, settings: Settings) -> None:
+    def __init__(self, api: Api, settings: Settings, namespace: str) -> None:
+        """`namespace` is the manager's own."""
         self.api = api
+        self.namespace = namespace
         self.settings = settings
         self._now = api.clock.now
         self._selector = parse_selector(settings.pod_selector)
@@ -60,8 +64,7 @@ class World:
         self.nodes.watch.on_connected = self._nodes_connected
         self.pods = NodePods(api, parse_pod, self._pod_changed)
         self.pods.on_event = self._pod_event
-        policies = resource_path(RESOURCE, group=GROUP)
-        self.policies = Informer(api, policies, _parse_policy, self._policy_changed, optional=True)
+        self.policies = Policies(api, settings.forgotten_definitions, self._policies_changed)
         self.namespaces = Informer(api, resource_path("namespaces"), parse_namespace, self._namespace_changed)
         api.contact.on_regained.append(self._contact_regained)
 
@@ -80,19 +83,25 @@ class World:
     def is_ours(self, pod: Pod) -> bool:
         return conditions.is_ours(pod, self._selector, self.settings.pod_selector)
 
-    def facts(self, pod: Pod, *, seen_at: float, has_local_storage: bool | None) -> Facts:
+    def facts(
+        self, pod: Pod, *, seen_at: float, has_local_storage: bool | None, policies: Sequence[Policy] | None = None
+    ) -> Facts:
         """`seen_at` is when we first saw the pod on its node, and so another time by which it was bound."""
         namespace = self.namespaces.items.get(pod.namespace)
+        policies = self.ranked_policies if policies is None else policies
         return Facts(
             pod,
             self.clocks.get(pod.node),
             min(self.api.clock.latest(pod.bound_by), seen_at),
             self.settling,
-            self.ranked_policies,
+            () if rescue.is_own_replica(pod, self.namespace) else policies,
             self.settings.hook,
             namespace.labels if namespace else None,
             has_local_storage,
         )
+
+    def is_node_ready(self, name: str) -> bool:
+        return (node := self.nodes.items.get(name)) is not None and node.is_ready
 
     @property
     def node_index(self) -> NodeIndex:
@@ -153,12 +162,10 @@ class World:
         elif not is_terminating and _OURS in body and (node := change.header.spec.node_name):
             self.pods.track(node)  # It may be a late write of ours, or one that a crash left behind.
 
-    def _policy_changed(self, old: Policy | None, new: Policy | None) -> None:
-        if old == new:
-            return
-        self.ranked_policies = ranked(self.policies.items.values())
+    def _policies_changed(self) -> None:
+        self.ranked_policies = ranked(self.policies.in_force.values())
         self.has_policies.set()
-        if new and new.namespace_selector:
+        if any(policy.namespace_selector for policy in self.ranked_policies):
             self._needs_namespaces.set()
         if self.listener:
             self.listener.rules_changed(None)
@@ -185,10 +192,6 @@ class World:
 
     def _is_clean(self, name: str) -> bool:
         pods = self.pods.on(name).values()
-        return self.pods.is_current(name) and all(pod.is_terminating or not conditions.written(pod) for pod in pods)
-
-
-def _parse_policy(raw: msgspec.Raw) -> Policy:
-    from taintmanager.policy.model import parse_policy  # Building the model is wasted on a cluster with no policies.
-
-    return parse_policy(bytes(raw))
+        return self.pods.is_current(name) and not any(
+            conditions.differ(pod, {}, self.namespace) for pod in pods if not pod.is_terminating
+        )

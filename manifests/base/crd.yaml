@@ -186,11 +186,13 @@ spec:
                     \ <= duration('9223372036s')"
                 description: This long after it became due, a pod is evicted whatever the hook or Hold says.
               groupByLabel:
-                maxLength: 317
-                pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                maxLength: 1024
+                pattern: ^ *([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?(
+                  *, *([a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)*[
+                  ,]*$
                 type: string
-                description: Pods of a namespace that share this label's value are reviewed one at a time. The default is
-                  by owner.
+                description: Label keys, separated by commas. Selected pods that share their values are a group. The default
+                  is by owner.
               respectDisruptionBudgets:
                 type: boolean
                 description: Evict through the Eviction API, so that a PodDisruptionBudget can refuse.
@@ -232,7 +234,8 @@ spec:
                     x-kubernetes-validations:
                     - message: must be the name of a Secret in taint-manager's namespace
                       rule: self.matches('^[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*$')
-                    description: A Secret in taint-manager's namespace with any of ca.crt, token, tls.crt and tls.key.
+                    description: A Secret in taint-manager's namespace. Its annotation taintmanager.dev/hook-hosts must name
+                      the URL's host.
                 type: object
                 x-kubernetes-validations:
                 - message: needs a url; for the hook given by flags, only failurePolicy can be changed

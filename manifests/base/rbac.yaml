@@ -49,6 +49,11 @@ rules:
   - apiGroups: [taintmanager.dev]
     resources: [evictionpolicies/status]
     verbs: [patch]
+  # For telling a policy that someone deleted from one that went with its definition.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [evictionpolicies.taintmanager.dev]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -80,7 +85,7 @@ rules:
     verbs: [create, list]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [taint-manager-status]
+    resourceNames: [taint-manager-status, taint-manager-policies]
     verbs: [update]
   - apiGroups: [""]
     resources: [configmaps]

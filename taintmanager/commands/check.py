@@ -88,7 +88,7 @@ def _leader(manager: Manager, namespace: str | None) -> Iterator[Finding]:
             "start taint-manager without --dry-run, and read its log if it does not stay up",
         )
         return
-    write = f"let it write its ConfigMaps in {leader.namespace}; its log has the error"
+    write = f"check its permissions and the quota for ConfigMaps in {leader.namespace}; its log has the error"
     if manager.caveat:
         yield problem(manager.caveat, write)
     else:

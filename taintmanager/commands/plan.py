@@ -64,7 +64,6 @@ def _suppose(scene: Scene, node: Node, taints: Sequence[Taint]) -> Node:
         scene.notes.append("This supposes that the node has failed: on a Ready node a health taint evicts nothing.")
         node = replace(node, ready="Unknown" if UNREACHABLE in added else "False")
         world.not_ready_nodes += 1
-        scene.reviews.as_if_dead = node.name
     world.nodes.items[node.name] = node
     clocks = advance(world.clocks.get(node.name), node, scene.now, gap_seconds=None)
     assert clocks

@@ -140,6 +140,8 @@ def _standing(scene: Scene, case: Case) -> tuple[State, str, str]:
         selector = scene.world.settings.pod_selector
         return State.UNMANAGED, "NotSelected", f"--pod-selector={selector} leaves it to the built-in evictor"
     if verdict.step is Step.KEEP:
+        if pod.is_mirror:
+            return State.STAYS, "Mirror", "it mirrors a static pod, which deleting it would not stop"
         if pod.node in scene.world.clocks:
             return State.STAYS, "Tolerated", "it tolerates every NoExecute taint of its node for ever"
         if pod.node and pod.node not in scene.world.nodes.items:

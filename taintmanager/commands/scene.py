@@ -25,6 +25,7 @@ from taintmanager.history import find_interrupted
 from taintmanager.lines import Lines
 from taintmanager.metrics import Metrics
 from taintmanager.objects import Node, Pod, parse_node, parse_pod
+from taintmanager.policy.lost import find_lost, read_records
 from taintmanager.policy.matching import Unknown, ranked
 from taintmanager.review import Reviews
 from taintmanager.world import World
@@ -58,7 +59,8 @@ class Scene:
         self._unstored: dict[str, set[TaintId]] = {}
         self._parse_pod = Parser(parse_pod, "pods")
 
-        self.world = world = World(api, manager.settings)
+        home = manager.summary.namespace or ""
+        self.world = world = World(api, manager.settings, home)
         world.nodes.items = dict(nodes)
         world.not_ready_nodes = sum(not node.is_ready for node in nodes.values())
         world.settling = Settling()
@@ -70,7 +72,6 @@ class Scene:
             for node in state.fast_nodes:
                 self.brake.note_eviction(node, self.now)
 
-        home = manager.summary.namespace or ""
         self.reviewers = reviewers.Reviewers(api, home, reviewers.connect)
         lines = Lines(lambda gate: None, paced_rate=0)
         options = Options(NAME, event_source="", identity="", namespace=home, dry_run=True)
@@ -80,7 +81,10 @@ class Scene:
         world = self.world
         policies, version = await world.policies.read()
         world.policies.installed = version is not None
-        world.ranked_policies = ranked(policies.values())
+        if world.namespace:
+            gone = (record for record in await read_records(self.api, world.namespace) if record.name not in policies)
+            world.policies.lost = {record.name: record.as_hold() for record in await find_lost(self.api, gone)}
+        world.ranked_policies = ranked((world.policies.lost | policies).values())
         if any(policy.namespace_selector for policy in world.ranked_policies):
             world.namespaces.items, _ = await world.namespaces.read()
 

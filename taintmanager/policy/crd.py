@@ -69,6 +69,8 @@ class _WithoutAliases(yaml.SafeDumper):
 def _structural(schema: Schema, definitions: dict[str, Schema]) -> Schema:
     """JSON Schema as Kubernetes takes it: no references, and absent where pydantic says null."""
     schema = {key: value for key, value in schema.items() if key not in _DROPPED and value is not None}
+    if schema.get("additionalProperties") is False:  # Kubernetes refuses or prunes unknown fields by itself.
+        del schema["additionalProperties"]
     if options := schema.pop("anyOf", None):
         (given,) = (option for option in options if option != {"type": "null"})
         return _structural(given | schema, definitions)

@@ -11,6 +11,8 @@ from taintmanager.settings import HookSpec
 
 GROUP = "taintmanager.dev/v1alpha1"
 RESOURCE = "evictionpolicies"
+DEFINITIONS = "apiextensions.k8s.io/v1"
+DEFINITION = "evictionpolicies.taintmanager.dev"
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +29,7 @@ class Policy:
     action: Literal["Review", "Hold", "Evict"] = "Review"
     evict_after: float | None = None
     max_hold: float | None = None
-    group_by_label: str = ""
+    group_by_labels: tuple[str, ...] = ()
     respects_budgets: bool = False
     hook: HookSpec | None = None
     """None stands for the hook given by flags."""
@@ -35,6 +37,8 @@ class Policy:
     """Replaces the hook's own failure policy."""
     problem: str = ""
     """Why it cannot be used. Such a policy holds the pods that it matches."""
+    is_pruned: bool = False
+    """It has a field that the installed definition lacks. The API server hides that, and any write would erase it."""
 
     def covers(self, taint_key: str) -> bool:
         """Either health taint stands for both."""

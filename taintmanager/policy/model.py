@@ -1,31 +1,21 @@
-"""The fields of an EvictionPolicy, and how a stored one becomes a `Policy`.
-
-The API server enforces the same rules through the definition in `crd`, but an object can outlive the definition that
-admitted it. One that breaks a rule is never dropped, which would release its pods: it holds all that it might match.
-"""
+"""The fields of an EvictionPolicy. The API server enforces the same rules, through the definition in `crd`."""
 
 import re
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self
 
-import msgspec
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from kubeloop import durations
-from kubeloop.objects import View
-from kubeloop.text import plain
-from taintmanager.policy.matching import Policy
-from taintmanager.selectors import Requirement, Selector
-from taintmanager.settings import HookSpec
 
-T = TypeVar("T")
-
-_PRIORITY_LIMIT = 2**31
+PRIORITY_LIMIT = 2**31
 """One more than any policy may ask for."""
 
 _SUBDOMAIN = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?([.][a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"^({_SUBDOMAIN}/)?{_NAME}$"
+_KEYS = rf"^ *({_SUBDOMAIN}/)?{_NAME}( *, *({_SUBDOMAIN}/)?{_NAME})*[ ,]*$"
+_KEYS_ADVICE = "must be label keys alone, such as cluster or keyspace,shard"
 _KEY_ADVICE = "must be a key alone, such as app or example.com/name"
 _URL = r"^https?://[^\s/?#]+([/?#]\S*)?$"
 _URL_ADVICE = "must be a URL such as https://host:8443/review"
@@ -77,6 +67,7 @@ _DURATION_RULE = (
 )
 
 Key = Annotated[str, Field(max_length=317, json_schema_extra={"pattern": _KEY}), _matching(_KEY, _KEY_ADVICE)]
+Keys = Annotated[str, Field(max_length=1024, json_schema_extra={"pattern": _KEYS}), _matching(_KEYS, _KEYS_ADVICE)]
 LabelValue = Annotated[
     str,
     Field(max_length=63, json_schema_extra={"pattern": f"^({_NAME})?$"}),
@@ -109,7 +100,7 @@ Labels = Annotated[
         max_length=64, json_schema_extra=_rules((f"self.all(key, key.matches('{_KEY}'))", f"each key {_KEY_ADVICE}"))
     ),
 ]
-Priority = Annotated[int, Field(ge=-_PRIORITY_LIMIT, le=_PRIORITY_LIMIT - 1, json_schema_extra={"format": "int32"})]
+Priority = Annotated[int, Field(ge=-PRIORITY_LIMIT, le=PRIORITY_LIMIT - 1, json_schema_extra={"format": "int32"})]
 # An empty list would read as "no taint" and act as "every taint".
 TaintKeys = Annotated[
     list[Key],
@@ -125,7 +116,10 @@ TaintKeys = Annotated[
 
 
 class Model(BaseModel):
-    model_config = ConfigDict(frozen=True, strict=True, alias_generator=to_camel, use_attribute_docstrings=True)
+    # A later version's field may narrow the match or add a safeguard, so ignoring it could evict.
+    model_config = ConfigDict(
+        frozen=True, strict=True, extra="forbid", alias_generator=to_camel, use_attribute_docstrings=True
+    )
 
 
 class Expression(Model):
@@ -178,7 +172,7 @@ class Hook(Model):
     failure_policy: Literal["Hold", "Evict"] | None = None
     """When the hook gives no answer: Hold, the default, or Evict after three tries."""
     secret_name: SecretName | None = None
-    """A Secret in taint-manager's namespace with any of ca.crt, token, tls.crt and tls.key."""
+    """A Secret in taint-manager's namespace. Its annotation taintmanager.dev/hook-hosts must name the URL's host."""
 
     @model_validator(mode="after")
     def _has_a_url(self) -> Self:
@@ -198,8 +192,8 @@ class Spec(Model):
     """Replaces a timed or missing toleration of the matched taints, but never a permanent one."""
     max_hold: Duration | None = None
     """This long after it became due, a pod is evicted whatever the hook or Hold says."""
-    group_by_label: Key | None = None
-    """Pods of a namespace that share this label's value are reviewed one at a time. The default is by owner."""
+    group_by_label: Keys | None = None
+    """Label keys, separated by commas. Selected pods that share their values are a group. The default is by owner."""
     respect_disruption_budgets: bool | None = None
     """Evict through the Eviction API, so that a PodDisruptionBudget can refuse."""
     hook: Hook | None = None
@@ -233,104 +227,3 @@ class EvictionPolicy(Model):
 
     spec: Spec = Spec()
     status: Status | None = None
-
-
-class _Metadata(View, frozen=True):
-    name: str = ""
-    uid: str = ""
-    generation: int = 0
-
-
-class _Stored(View, frozen=True):
-    metadata: _Metadata = _Metadata()
-    spec: msgspec.Raw = msgspec.Raw(b"null")
-
-
-_SPEC: TypeAdapter[Spec | None] = TypeAdapter(Spec | None)
-
-
-def parse_policy(raw: bytes) -> Policy:
-    """Never raises for an object from the API server. One that cannot be used has a `problem`."""
-    stored = msgspec.json.decode(raw, type=_Stored)
-    problem = ""
-    try:
-        spec = _SPEC.validate_json(bytes(stored.spec)) or Spec()
-    except ValidationError as error:
-        spec, problem = _readable_part(stored.spec), _describe(error)
-    match = spec.match or Match()
-    return Policy(
-        name=stored.metadata.name,
-        uid=stored.metadata.uid,
-        generation=stored.metadata.generation,
-        priority=spec.priority,
-        namespace_selector=_selector(match.namespace_selector),
-        pod_selector=_selector(match.pod_selector),
-        taint_keys=frozenset(match.taint_keys or ()),
-        local_storage=match.local_storage,
-        action=spec.action,
-        evict_after=_seconds(spec.evict_after),
-        max_hold=_seconds(spec.max_hold),
-        group_by_label=spec.group_by_label or "",
-        respects_budgets=bool(spec.respect_disruption_budgets),
-        hook=_hook(spec.hook),
-        evicts_on_failure=spec.hook.failure_policy == "Evict" if spec.hook and spec.hook.failure_policy else None,
-        problem=problem,
-    )
-
-
-def _readable_part(raw: msgspec.Raw) -> Spec:
-    """A Hold on everything that the policy may have meant, at a priority no lower than it may have meant."""
-    spec = _members(raw)
-    readable = {
-        name: msgspec.json.decode(value)
-        for name, value in _members(spec.get("match")).items()
-        if _read(Match, {name: value}) is not None
-    }
-    ranking = _read(Spec, {name: value for name, value in spec.items() if name == "priority"})
-    priority = _PRIORITY_LIMIT if ranking is None or not spec else ranking.priority
-    return Spec.model_construct(priority=priority, match=Match.model_validate(readable), action="Hold")
-
-
-def _members(raw: msgspec.Raw | None) -> dict[str, msgspec.Raw]:
-    try:
-        return {} if raw is None else msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
-    except msgspec.ValidationError:
-        return {}
-
-
-def _read(model: type[T], members: dict[str, msgspec.Raw]) -> T | None:
-    try:
-        return TypeAdapter(model).validate_json(msgspec.json.encode(members))
-    except ValidationError:
-        return None
-
-
-def _describe(error: ValidationError) -> str:
-    """Without the offending value, which may be a URL with a password in it."""
-    first = error.errors(include_input=False)[0]
-    place = ".".join(map(str, ("spec", *first["loc"])))
-    cause = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return f"{plain(place, 100)}: {plain(cause, 150)}; mend it with kubectl edit"
-
-
-def _selector(selector: LabelSelector | None) -> Selector:
-    selector = selector or LabelSelector()
-    return (
-        *(Requirement(key, "In", (value,)) for key, value in (selector.match_labels or {}).items()),
-        *(Requirement(each.key, each.operator, tuple(each.values or ())) for each in selector.match_expressions or ()),
-    )
-
-
-def _seconds(duration: str | None) -> float | None:
-    return None if duration is None else durations.parse_duration(duration)
-
-
-def _hook(hook: Hook | None) -> HookSpec | None:
-    if hook is None or hook.url is None:
-        return None
-    return HookSpec(
-        url=hook.url,
-        format="opa" if hook.format == "OPA" else "review",
-        timeout=durations.parse_duration(hook.timeout or "10s"),
-        secret_name=hook.secret_name or "",
-    )

@@ -9,7 +9,8 @@ from kubesandbox.api import ApiError
 from kubesandbox.errors import SandboxError
 from taintmanager.policy.crd import render
 from taintmanager.policy.matching import Policy, choose, ranked
-from taintmanager.policy.model import Hook, Match, Spec, parse_policy
+from taintmanager.policy.model import Hook, Match, Spec
+from taintmanager.policy.parsing import parse_policy
 from taintmanager.selectors import Requirement
 from taintmanager.settings import HookSpec
 from tests.policy.support import MANIFESTS, install, policy, sample
@@ -90,7 +91,7 @@ def test_every_field_reaches_the_decisions():
         local_storage=False,
         evict_after=0,
         max_hold=5400,
-        group_by_label="cluster-name",
+        group_by_labels=("cluster-name",),
         respects_budgets=True,
         hook=HookSpec(url=URL, format="opa", timeout=1.5, secret_name="db-hook"),
         evicts_on_failure=True,

@@ -39,7 +39,7 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         parse = Parser(parse_pod, "pods")
         async for raw in api.items(resource_path("pods"), _UNFINISHED):
             pod = parse(raw)
-            if pod is None or pod.is_terminating or scene.world.is_ours(pod):
+            if pod is None or pod.is_terminating or pod.is_mirror or scene.world.is_ours(pod):
                 continue
             if policy := await _match(scene, choosy, pod):
                 missed[policy.name].append(pod.full_name)

@@ -1,5 +1,6 @@
 """Policies, and hooks as the leader has found them. No hook is called: what counts is whether the leader reaches it."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from kubeloop.api import Api
@@ -7,6 +8,7 @@ from taintmanager.commands.checks.findings import Finding, listed, ok, problem, 
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import hook_name
 from taintmanager.commands.scene import Scene
+from taintmanager.policy.lost import CONFIG_MAP
 from taintmanager.settings import HookSpec
 
 _TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks check`"
@@ -15,8 +17,22 @@ _TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks chec
 async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     scene = Scene(api, manager, {})
     await scene.read_policies()
-    usable = []
+    usable, lost = [], scene.world.policies.lost
+    by_cause = defaultdict(list)
+    for name, policy in sorted(lost.items()):
+        by_cause[policy.problem].append(name)
+    for cause, names in by_cause.items():
+        what, _, cure = cause.partition("; ")
+        yield problem(f"EvictionPolicy {listed(names)} holds the pods that it matched, as {what}", cure)
+    if (state := manager.live_state) and (unstored := [name for name in state.lost_policies if name not in lost]):
+        message = f"EvictionPolicy {listed(unstored)} was deleted with its definition, and holds until a restart"
+        yield problem(message, "apply the definition and the policy again")
+    if state and state.is_policy_store_failing:
+        cure = f"let it write the ConfigMap {CONFIG_MAP}; its log has the error"
+        yield problem("the leader cannot remember policies, so losing their definition could release pods", cure)
     for policy in scene.world.ranked_policies:
+        if policy.name in lost:
+            continue
         subject, standing = f"EvictionPolicy {policy.name}", manager.standing(policy)
         if cause := policy.problem or (standing.problem if standing else ""):
             yield problem(f"{subject} holds its pods, as it cannot be used: {cause}", "mend the policy or its Secret")

@@ -1,0 +1,100 @@
+"""The policies in force: those that exist, those that are lost, and for a moment those that have just gone."""
+
+import asyncio
+from collections.abc import Callable, Collection, Container
+
+import msgspec
+
+from kubeloop.api import Api
+from kubeloop.errors import ApiError
+from kubeloop.informer import Informer
+from kubeloop.logs import Log
+from kubeloop.pacing import persistently
+from kubeloop.wire import resource_path
+from taintmanager.policy.lost import Record, find_lost, read_definition, to_record
+from taintmanager.policy.matching import GROUP, RESOURCE, Policy
+
+log = Log(__name__)
+
+
+class Policies(Informer[Policy]):
+    def __init__(self, api: Api, forgotten: Container[str], on_change: Callable[[], None]) -> None:
+        """`on_change` runs when `in_force` has changed."""
+        super().__init__(api, resource_path(RESOURCE, group=GROUP), _parse, self._changed, optional=True)
+        self._forgotten = forgotten
+        self._in_force_changed = on_change
+        self._definition = ""
+        """The definition's UID just before the last list. No policy that we hear of is from an earlier one."""
+        self._has_gone = asyncio.Event()
+        self.in_force: dict[str, Policy] = {}
+        self.lost: dict[str, Policy] = {}
+        self.records: dict[str, Record] = {}
+        """Of all that are in force."""
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(super().run())
+            while True:
+                await self._has_gone.wait()
+                self._has_gone.clear()
+                await persistently(_complain)(self._resolve_gone)
+
+    async def adopt(self, stored: Collection[Record]) -> None:
+        """Take over what an earlier leader knew of and we do not. Raises ApiError."""
+        if not (unknown := [record for record in stored if record.name not in self.in_force]):
+            return
+        existing, _ = await self.read()
+        if any(record.name in existing and record.name not in self.in_force for record in unknown):
+            self.watch.relist()
+            raise ApiError(0, "the cache of policies is behind the API server")
+        gone = (record for record in unknown if record.name not in existing)
+        for record in await find_lost(self._api, gone, self._forgotten):
+            if record.name not in self.in_force:
+                self._lose(record)
+        self._in_force_changed()
+
+    async def _relist(self) -> int | None:
+        if not self.installed and (await self.read())[1] is None:
+            return None
+        self._definition, _ = await read_definition(self._api)
+        return await super()._relist()
+
+    def _changed(self, old: Policy | None, new: Policy | None) -> None:
+        if new is None:
+            self._has_gone.set()
+            return
+        self.records[new.name] = to_record(new, self._definition)
+        if self.lost.pop(new.name, None):
+            log.info("a lost policy is back", policy=new.name)
+        if self.in_force.get(new.name) != new:
+            self.in_force[new.name] = new
+            self._in_force_changed()
+
+    async def _resolve_gone(self) -> None:
+        gone = [record for name, record in self.records.items() if name not in self.items and name not in self.lost]
+        lost = {record.name for record in await find_lost(self._api, gone, self._forgotten)}
+        for record in gone:
+            if self.records[record.name] is not record:
+                continue  # It has been created again meanwhile.
+            if record.name in lost:
+                self._lose(record)
+            else:
+                del self.records[record.name], self.in_force[record.name]
+        if lost:
+            self.watch.relist()  # There may be a new definition already.
+        self._in_force_changed()
+
+    def _lose(self, record: Record) -> None:
+        self.records[record.name] = record
+        self.in_force[record.name] = self.lost[record.name] = hold = record.as_hold()
+        log.error("a policy is lost, and holds the pods that it matched", policy=record.name, cause=hold.problem)
+
+
+def _complain(error: ApiError) -> None:
+    log.warning("cannot read the definition of policies, so a deleted one stays in force", cause=error)
+
+
+def _parse(raw: msgspec.Raw) -> Policy:
+    from taintmanager.policy.parsing import parse_policy  # Building the model is wasted on a cluster with no policies.
+
+    return parse_policy(bytes(raw))
