@@ -1,4 +1,4 @@
-"""The queue for one kind of NoExecute taint in one zone: first come, first served, one at a time, at the zone's rate.
+"""A zone's queue for the health taints, or for the rules': first come, first served, one at a time, at the zone's rate.
 
 The pause runs from the end of one turn to the start of the next, so slow or failing writes can never bunch up.
 """

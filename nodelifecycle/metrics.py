@@ -47,7 +47,7 @@ class Metrics:
         self.evictions.labels(zone)
 
     def show_lane(self, zone: str, subject: str, lane: Lane) -> None:
-        labels = zone, subject or "health"
+        labels = zone, subject
         self._waiting.labels(*labels).set(len(lane.waiting))
         self._rate.labels(*labels).set(lane.verdict.rate)
         self._braking.labels(*labels).set(lane.verdict.brake is not Brake.NONE)
@@ -56,7 +56,7 @@ class Metrics:
 
     def drop_lane(self, zone: str, subject: str) -> None:
         for gauge in (self._waiting, self._rate, self._braking):
-            gauge.remove(zone, subject or "health")
+            gauge.remove(zone, subject)
 
     def end_term(self) -> None:
         """A standby shows no zones, so sums over the replicas stay right."""

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from kubeloop.clock import parse_timestamp
 from kubeloop.logs import Log
-from kubeloop.objects import Taint
+from kubeloop.objects import HEALTH_TAINTS
 from nodelifecycle import zones
 from nodelifecycle.lanes import Lane
 from nodelifecycle.nodes import FALSE, Node, zone_name
-from nodelifecycle.taints import HEALTH, NO_EXECUTE, awaits_health_taint, has_taint, is_health_taint, subject_of
+from nodelifecycle.taints import HEALTH, NO_EXECUTE, RULES, awaits_health_taint, has_taint, is_health_taint
 from nodelifecycle.world import World
 from nodelifecycle.zones import Brake, Count, Verdict, Zone
 
@@ -22,7 +22,7 @@ _SHORTEST_PAUSE_SECONDS = 0.05
 """Between two surveys, each of which reads every node."""
 
 LaneKey = tuple[str, str]
-"""A zone, and HEALTH or the key of a rule's taint."""
+"""A zone, and HEALTH or RULES."""
 
 
 class Pacer:
@@ -114,17 +114,20 @@ class Pacer:
             yield (zone, HEALTH), verdict, candidates
 
     def _survey_rules(self, census: Mapping[str, Zone]) -> Iterator[tuple[LaneKey, Verdict, dict[str, float]]]:
+        """All rules share one count and one queue in each zone, so more rules do not taint more nodes, or sooner."""
         world = self._world
-        matching: defaultdict[tuple[str, Taint], list[tuple[float, Node]]] = defaultdict(list)
+        matching: defaultdict[str, list[Node]] = defaultdict(list)
+        queued: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
         for name in world.matches:
             node = world.fleet.nodes[name]
-            for taint, due in world.matches.due(name).items():
-                if taint.effect == NO_EXECUTE:
-                    matching[node.zone, taint].append((due, node))
-        for (zone, taint), entries in matching.items():
-            entries.sort(key=lambda entry: (entry[0], entry[1].name))
-            verdict = zones.rule_verdict(census[zone], [node for _, node in entries], world.settings)
-            yield (zone, taint.key), verdict, {node.name: due for due, node in entries if not has_taint(node, taint)}
+            due = {taint: at for taint, at in world.matches.due(name).items() if taint.effect == NO_EXECUTE}
+            if due:
+                matching[node.zone].append(node)
+            if missing := [at for taint, at in due.items() if not has_taint(node, taint)]:
+                queued[node.zone].append((min(missing), name))
+        for zone, nodes in matching.items():
+            verdict = zones.rule_verdict(census[zone], nodes, world.settings)
+            yield (zone, RULES), verdict, {name: at for at, name in sorted(queued[zone])}
 
     def _set_all_zones_down(self, down: bool, now: float) -> None:
         if down == self.all_zones_down:
@@ -151,7 +154,7 @@ class Pacer:
             (log.warning if verdict.brake else log.info)(
                 "zone state changed",
                 zone=zone_name(key[0]) or None,
-                rule_taint=key[1] or None,
+                taint=key[1],
                 state=verdict.state,
                 nodes=verdict.tally.size,
                 unhealthy=verdict.tally.unhealthy,
@@ -163,12 +166,13 @@ class Pacer:
     def _last_tainted_at(self, key: LaneKey, now: float) -> float:
         """From the taints themselves, so that no restart or failover earns a zone an extra turn."""
         zone, subject = key
+        keys = HEALTH_TAINTS if subject == HEALTH else {rule.taint.key for rule in self._world.settings.rules}
         stamps = [
             taint.time_added
             for node in self._world.fleet.nodes.values()
             if node.taints and node.zone == zone
             for taint in node.taints
-            if taint.time_added and taint.effect == NO_EXECUTE and subject_of(taint) == subject
+            if taint.time_added and taint.effect == NO_EXECUTE and taint.key in keys
         ]
         if not stamps:
             return -math.inf

@@ -22,7 +22,7 @@ class _Shown(msgspec.Struct, frozen=True, rename="camel"):
 class ZoneSummary(_Shown, frozen=True):
     zone: str
     taint: str
-    """`health`, or the key of a rule's taint."""
+    """Which queue: `health` or `rules`."""
     state: str
     nodes: int
     unhealthy: int
@@ -87,7 +87,7 @@ def _zone(zone: str, subject: str, lane: Lane) -> ZoneSummary:
     verdict = lane.verdict
     return ZoneSummary(
         zone=zone_name(zone),
-        taint=subject or "health",
+        taint=subject,
         state=verdict.state,
         nodes=verdict.tally.size,
         unhealthy=verdict.tally.unhealthy,

@@ -15,8 +15,8 @@ from nodelifecycle.nodes import FALSE, RULE_RECORD, TRUE, UNKNOWN, Node
 from nodelifecycle.rules import record_of, recorded_taints
 
 NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "NoExecute"
-HEALTH = ""
-"""Stands for both health taints wherever a rule's taint would be named by its key."""
+HEALTH, RULES = "health", "rules"
+"""A zone's two queues for NoExecute taints: one for both health taints, and one for the taints of all rules."""
 
 _UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 _KEY_FOR_CONDITION = {
@@ -45,7 +45,7 @@ class Situation:
     rules_only: bool = False
     all_zones_down: bool = False
     turns: Collection[str] = ()
-    """The NoExecute taints for which it is this node's turn: HEALTH, or a rule's key."""
+    """The queues in which it is this node's turn: HEALTH, RULES, both or neither."""
     rule_taints: Mapping[Taint, bool] | None = None
     """The taint of each rule that the node matches, and whether it has matched for long enough."""
 
@@ -79,10 +79,6 @@ def plan(node: Node, situation: Situation, stamp: str) -> Edit | None:
         steps = [*_no_schedule_steps(node, stamp), *_no_execute_steps(node, situation, stamp), *steps]
         labels = node.labels_owed
     return Edit(tuple(steps), labels, record) if steps or labels or record != node.rule_record else None
-
-
-def subject_of(taint: Taint) -> str:
-    return HEALTH if taint.key in HEALTH_TAINTS else taint.key
 
 
 def is_health_taint(taint: Taint) -> bool:
@@ -146,7 +142,7 @@ def _rule_steps(node: Node, situation: Situation, stamp: str) -> tuple[list[Step
             else:
                 steps.append(Step(False, taint, "no rule calls for it"))
     for taint, is_due in matching.items():
-        turn = taint.key if taint.effect == NO_EXECUTE else None
+        turn = RULES if taint.effect == NO_EXECUTE else None
         if is_due and not has_taint(node, taint) and (turn is None or turn in situation.turns):
             ours.append(replace(taint, time_added=stamp))
             steps.append(Step(True, ours[-1], "a rule matches", turn))

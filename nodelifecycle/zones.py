@@ -33,13 +33,14 @@ class Count(NamedTuple):
 
 @dataclass(slots=True)
 class Zone:
-    """One zone's nodes. Those that are excluded from disruption appear only in `excluded`."""
+    """One zone's nodes. Those that are excluded from disruption appear only in the `excluded` fields."""
 
     counted: int = 0
     not_ready: int = 0
     late: int = 0
     """Ready, as far as their condition says."""
     excluded: int = 0
+    excluded_not_ready: int = 0
 
 
 class Verdict(NamedTuple):
@@ -60,6 +61,7 @@ def census(nodes: Iterable[Node], late: Collection[str]) -> dict[str, Zone]:
             zone = zones[node.zone] = Zone()
         if node.excluded:
             zone.excluded += 1
+            zone.excluded_not_ready += node.ready != TRUE
             continue
         zone.counted += 1
         if node.ready != TRUE:
@@ -93,11 +95,15 @@ def health_verdicts(zones: Mapping[str, Zone], settings: Settings) -> dict[str, 
 
 
 def rule_verdict(zone: Zone, matching: Collection[Node], settings: Settings) -> Verdict:
-    """Nodes that are not ready count with those that match, as neither can take the evicted pods."""
+    """`matching` has each node of the zone that any NoExecute rule matches.
+
+    Nodes that are not ready count with them, as neither can take the evicted pods. Excluded nodes count only in a
+    zone that has no others, which would otherwise have no brake.
+    """
     if zone.counted:
         count = Count(zone.counted, zone.not_ready + sum(not n.excluded and n.ready == TRUE for n in matching))
     else:
-        count = Count(zone.excluded, len(matching))
+        count = Count(zone.excluded, zone.excluded_not_ready + sum(n.ready == TRUE for n in matching))
     verdict = _verdict(count, settings)
     return verdict._replace(rate=0.0, brake=Brake.WHOLE_ZONE_MATCHES) if verdict.state is State.FULL else verdict
 

@@ -6,6 +6,7 @@ from kubeloop.objects import Taint
 from kubesandbox import objects
 from nodelifecycle.nodes import Condition, Node
 from nodelifecycle.rules import Rule
+from nodelifecycle.settings import Settings
 
 STAMP = "2026-03-01T12:00:00Z"
 EARLIER = "2026-03-01T11:00:00Z"
@@ -18,8 +19,19 @@ def node(name="a", ready="True", conditions=None, **fields):
     return Node(name, ready=ready, conditions=tuple(Condition(*each) for each in statuses.items()), **fields)
 
 
-def rule(seconds=120, effect="NoExecute", condition="KernelDeadlock"):
-    return Rule(condition, "True", Taint(DEADLOCK, "", effect), seconds)
+def rule(seconds=120, effect="NoExecute", condition="KernelDeadlock", key=DEADLOCK, **fields):
+    return Rule(condition, "True", Taint(key, "", effect), seconds, **fields)
+
+
+def detect(sim, *names, status="True", condition="KernelDeadlock"):
+    for name in names:
+        sim.patch("nodes", name, {"status": {"conditions": [objects.node_condition(condition, status, sim.wall())]}})
+
+
+def start_with_rules(sim, *rules, dry_run=False, **settings):
+    replica = sim.start_node_lifecycle(Settings(rules=rules, **settings), leader_elect=False, dry_run=dry_run)
+    sim.advance(1)
+    return replica
 
 
 def add_nodes(sim, count, prefix="n", *, spread=0.0, **node):

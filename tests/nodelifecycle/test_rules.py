@@ -4,30 +4,20 @@ import pytest
 
 from kubesandbox import objects
 from nodelifecycle.nodes import RULE_RECORD
-from nodelifecycle.settings import Settings
 from tests.nodelifecycle.support import (
     DEADLOCK,
     add_nodes,
+    detect,
     fail,
     gaps,
     marked_at,
     rule,
+    start_with_rules,
     tainted,
     taintings,
     taints,
     writes,
 )
-
-
-def detect(sim, *names, status="True", condition="KernelDeadlock"):
-    for name in names:
-        sim.patch("nodes", name, {"status": {"conditions": [objects.node_condition(condition, status, sim.wall())]}})
-
-
-def start(sim, *rules, **settings):
-    replica = sim.start_node_lifecycle(Settings(rules=rules, **settings), leader_elect=False)
-    sim.advance(1)
-    return replica
 
 
 def record(sim, name):
@@ -37,7 +27,7 @@ def record(sim, name):
 @pytest.mark.parametrize("effect", ["NoExecute", "NoSchedule"])
 def test_the_taint_comes_after_for_on_our_clock_and_goes_with_the_condition(sim, effect):
     add_nodes(sim, 3)
-    start(sim, rule(120, effect))
+    start_with_rules(sim, rule(120, effect))
     long_ago = objects.node_condition("KernelDeadlock", "True", sim.wall() - 3600)
     sim.patch("nodes", "n00", {"status": {"conditions": [long_ago]}})
 
@@ -53,7 +43,7 @@ def test_the_taint_comes_after_for_on_our_clock_and_goes_with_the_condition(sim,
 @pytest.mark.parametrize("unseen", [False, True])
 def test_a_break_in_the_condition_starts_the_wait_again(sim, unseen):
     add_nodes(sim, 3)
-    replica = start(sim, rule(120))
+    replica = start_with_rules(sim, rule(120))
     detect(sim, "n00")
     sim.advance(59)
     if unseen:
@@ -71,7 +61,7 @@ def test_no_execute_rules_keep_to_the_zones_rate_across_restarts(sim):
     names = add_nodes(sim, 10)
     detect(sim, *names[:3])
     for _ in range(15):
-        replica = start(sim, rule(0))
+        replica = start_with_rules(sim, rule(0))
         sim.advance(2)
         replica.crash()
 
@@ -83,7 +73,7 @@ def test_no_execute_rules_keep_to_the_zones_rate_across_restarts(sim):
 def test_a_faulty_detector_taints_nothing_in_a_zone_that_wholly_matches(sim, seconds):
     broken = add_nodes(sim, 2, "a", zone="a")
     add_nodes(sim, 3, "b", zone="b")
-    start(sim, rule(seconds))
+    start_with_rules(sim, rule(seconds))
     for name in (*broken, "b00"):
         detect(sim, name)
         sim.advance(0.3)
@@ -94,7 +84,7 @@ def test_a_faulty_detector_taints_nothing_in_a_zone_that_wholly_matches(sim, sec
 
 def test_a_stopped_rule_does_not_stop_the_health_taints(sim):
     names = add_nodes(sim, 4)
-    start(sim, rule(0))
+    start_with_rules(sim, rule(0))
     detect(sim, *names)
     fail(sim, ["n00"])
     sim.advance(100)
@@ -104,17 +94,17 @@ def test_a_stopped_rule_does_not_stop_the_health_taints(sim):
 
 def test_a_restart_keeps_a_rules_taint_and_removes_it_once_the_rule_is_gone(sim):
     add_nodes(sim, 3)
-    replica = start(sim, rule(10))
+    replica = start_with_rules(sim, rule(10))
     detect(sim, "n00")
     sim.advance(19)
     replica.crash()
-    replica = start(sim, rule(10))
+    replica = start_with_rules(sim, rule(10))
     sim.advance(60)
     assert taints(sim, "n00") == {DEADLOCK}
     assert not writes(sim, "nodes", since=20)
 
     replica.crash()
-    start(sim)
+    start_with_rules(sim)
     assert not taints(sim, "n00")
     assert not record(sim, "n00")
 
@@ -122,7 +112,7 @@ def test_a_restart_keeps_a_rules_taint_and_removes_it_once_the_rule_is_gone(sim)
 @pytest.mark.parametrize("theirs_first", [True, False])
 def test_someone_elses_taint_with_a_rules_key_outlives_the_condition(sim, theirs_first):
     add_nodes(sim, 3)
-    start(sim, rule(10))
+    start_with_rules(sim, rule(10))
     detect(sim, "n00")
     sim.advance(1 if theirs_first else 30)
     sim.taint("n00", DEADLOCK)
@@ -136,7 +126,7 @@ def test_someone_elses_taint_with_a_rules_key_outlives_the_condition(sim, theirs
 
 def test_a_taint_that_two_rules_give_stays_while_either_matches(sim):
     add_nodes(sim, 3)
-    start(sim, rule(10), rule(60, condition="ReadonlyFilesystem"))
+    start_with_rules(sim, rule(10), rule(60, condition="ReadonlyFilesystem"))
     detect(sim, "n00")
     detect(sim, "n00", condition="ReadonlyFilesystem")
     sim.advance(20)
@@ -150,14 +140,14 @@ def test_a_taint_that_two_rules_give_stays_while_either_matches(sim):
 def test_a_condition_that_no_node_has_is_pointed_out(sim):
     add_nodes(sim, 1)
     detect(sim, "n00", status="False")
-    start(sim, rule(), rule(condition="kerneldeadlock"))
+    start_with_rules(sim, rule(), rule(condition="kerneldeadlock"))
 
     assert [line.fields["condition"] for line in sim.logged("no node has")] == ["kerneldeadlock"]
 
 
 def test_rules_only_does_nothing_else(sim):
     add_nodes(sim, 4)
-    start(sim, rule(10), rules_only=True)
+    start_with_rules(sim, rule(10), rules_only=True)
     fail(sim, ["n01"])
     sim.patch("nodes", "n02", {"spec": {"unschedulable": True}})
     detect(sim, "n00")

@@ -8,7 +8,7 @@ from kubeloop.objects import Taint
 from nodelifecycle.conditions import unknown_conditions
 from nodelifecycle.nodes import parse_node, zone_key, zone_name
 from nodelifecycle.rules import record_of
-from nodelifecycle.taints import HEALTH, OWNED_KEYS, Situation, describe, is_owned, plan
+from nodelifecycle.taints import HEALTH, OWNED_KEYS, RULES, Situation, describe, is_owned, plan
 from tests.nodelifecycle.support import DEADLOCK, EARLIER, NOT_READY, STAMP, UNREACHABLE, node
 
 PREFIX = "node.kubernetes.io/"
@@ -99,7 +99,7 @@ def test_taints_follow_the_nodes_state(state, before, situation, expected):
 def test_a_rule_removes_only_the_taint_that_it_added(present, recorded, matches, expected):
     subject = node(taints=tuple(present), rule_record=record_of(recorded))
 
-    result = after(subject, Situation(turns={DEADLOCK}, rule_taints={RULE_TAINT: True} if matches else {}))
+    result = after(subject, Situation(turns={RULES}, rule_taints={RULE_TAINT: True} if matches else {}))
 
     assert list(result.taints) == expected
     assert result.rule_record == record_of(set(expected) & set(recorded) & {OURS})
@@ -127,7 +127,7 @@ any_situation = st.builds(
     Situation,
     st.booleans(),
     st.booleans(),
-    st.sets(st.sampled_from([HEALTH, DEADLOCK])),
+    st.sets(st.sampled_from([HEALTH, RULES])),
     st.dictionaries(st.just(RULE_TAINT), st.booleans()),
 )
 
