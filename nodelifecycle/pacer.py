@@ -80,7 +80,7 @@ class Pacer:
         self.late = set() if world.settings.rules_only else world.heartbeats.late(now)
         census = zones.census(world.fleet.nodes.values(), self.late)
         current = set()
-        for key, verdict, candidates in (*self._survey_health(census, now), *self._survey_rules(census)):
+        for key, verdict, candidates in (*self._survey_health(census, now), *self._survey_rules(census, now)):
             current.add(key)
             lane = self._judge(key, verdict, now)
             lane.line_up(candidates)
@@ -113,7 +113,9 @@ class Pacer:
                 )
             yield (zone, HEALTH), verdict, candidates
 
-    def _survey_rules(self, census: Mapping[str, Zone]) -> Iterator[tuple[LaneKey, Verdict, dict[str, float]]]:
+    def _survey_rules(
+        self, census: Mapping[str, Zone], now: float
+    ) -> Iterator[tuple[LaneKey, Verdict, dict[str, float]]]:
         """All rules share one count and one queue in each zone, so more rules do not taint more nodes, or sooner."""
         world = self._world
         matching: defaultdict[str, list[Node]] = defaultdict(list)
@@ -121,7 +123,7 @@ class Pacer:
         for name in world.matches:
             node = world.fleet.nodes[name]
             due = {taint: at for taint, at in world.matches.due(name).items() if taint.effect == NO_EXECUTE}
-            if due:
+            if due or any(taint.effect == NO_EXECUTE for taint in world.matches.clearing(name, now)):
                 matching[node.zone].append(node)
             if missing := [at for taint, at in due.items() if not has_taint(node, taint)]:
                 queued[node.zone].append((min(missing), name))

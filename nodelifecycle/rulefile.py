@@ -88,6 +88,7 @@ class _Rule(_Model):
     ]
     status: Annotated[str, _one_of("True", "False", "Unknown")]
     for_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="for")] = 0.0
+    clear_after_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="clearAfter")] = 0.0
     taint: _Taint
 
 
@@ -95,7 +96,7 @@ class _File(_Model):
     rules: Annotated[list[_Rule], Field(max_length=_MOST_RULES)]
 
 
-_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "taint"], 4: ["key", "value", "effect"]}
+_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "clearAfter", "taint"], 4: ["key", "value", "effect"]}
 
 
 class _Loader(yaml.SafeLoader):
@@ -196,7 +197,7 @@ def _rules(root: yaml.Node) -> tuple[Rule, ...]:
         first = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", reader.line_of(e["loc"])))
         raise _Fault(reader.line_of(first["loc"]), _explain(first)) from error
     rules = tuple(
-        Rule(rule.condition, rule.status, Taint(rule.taint.key, rule.taint.value, rule.taint.effect), rule.for_seconds)
+        Rule(rule.condition, rule.status, Taint(**dict(rule.taint)), rule.for_seconds, rule.clear_after_seconds)
         for rule in parsed.rules
     )
     values: dict[tuple[str, str], str] = {}

@@ -9,6 +9,7 @@ import msgspec
 from kubeloop.durations import format_duration
 from nodelifecycle.lanes import Lane
 from nodelifecycle.nodes import UNKNOWN, Node, zone_name
+from nodelifecycle.rules import Rule
 from nodelifecycle.settings import Settings
 from nodelifecycle.taints import describe, is_health_taint
 
@@ -71,16 +72,18 @@ def summarize(
             if field.name != "rules"
         },
         rule_count=len(settings.rules),
-        rules=tuple(
-            f"{rule.condition}={rule.status} for {format_duration(rule.for_seconds)}: {describe(rule.taint)}"
-            for rule in settings.rules[:_MOST_RULES]
-        ),
+        rules=tuple(map(_rule, settings.rules[:_MOST_RULES])),
         all_zones_down=all_zones_down,
         zone_count=len(ordered),
         zones=tuple(_zone(*key, lanes[key]) for key in ordered[:_MOST_ZONES]),
         silent_count=len(silent),
         silent=tuple(map(_silent, silent[:_MOST_SILENT])),
     )
+
+
+def _rule(rule: Rule) -> str:
+    text = f"{rule.condition}={rule.status} for {format_duration(rule.for_seconds)}: {describe(rule.taint)}"
+    return f"{text}, clearAfter {format_duration(rule.clear_after_seconds)}" if rule.clear_after_seconds else text
 
 
 def _zone(zone: str, subject: str, lane: Lane) -> ZoneSummary:

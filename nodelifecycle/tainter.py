@@ -1,7 +1,6 @@
 """Brings each node's taints and labels to what `plan` says, for one term. A write that fails is queued again."""
 
 import asyncio
-import math
 
 from kubeloop.clock import timestamp
 from kubeloop.errors import ApiError, Withheld
@@ -45,6 +44,7 @@ class Tainter:
     async def _reconcile(self, name: str) -> None:
         turns = self.pacer.take_turns(name)
         used: set[str] = set()
+        started = self._world.clock.now()
         try:
             await self._converge(name, set(turns), used)
         except ApiError as error:
@@ -54,10 +54,10 @@ class Tainter:
             self._queue.retry(name)
         else:
             self._queue.succeeded(name)
-            now = self._world.clock.now()
-            moments = [moment for moment in self._world.matches.due(name).values() if moment > now]
-            if (moment := min(moments, default=math.inf)) < math.inf:
-                self._queue.add_at(name, moment)
+            matches = self._world.matches
+            moments = (*matches.due(name).values(), *matches.clearing(name, started).values())
+            if pending := [moment for moment in moments if moment > started]:
+                self._queue.add_at(name, min(pending))
         finally:
             self.pacer.end_turns(name, turns, used)
 
@@ -86,6 +86,7 @@ class Tainter:
             all_zones_down=self.pacer.all_zones_down,
             turns=turns & self.pacer.turns_of(name),
             rule_taints={taint: moment <= now for taint, moment in self._world.matches.due(name).items()},
+            clearing=self._world.matches.clearing(name, now),
         )
 
     async def _write(self, node: Node, edit: Edit, turns: set[str], stamp: str) -> None:

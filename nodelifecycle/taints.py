@@ -48,6 +48,8 @@ class Situation:
     """The queues in which it is this node's turn: HEALTH, RULES, both or neither."""
     rule_taints: Mapping[Taint, bool] | None = None
     """The taint of each rule that the node matches, and whether it has matched for long enough."""
+    clearing: Collection[Taint] = ()
+    """The taint of each rule that matched less than `clearAfter` ago. It stays if it is there, but is not added."""
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,8 @@ def _rule_steps(node: Node, situation: Situation, stamp: str) -> tuple[list[Step
     for taint in node.taints:
         # Ours always carry a time and never an owned key, so no record can claim what `kubectl taint` set.
         if recorded and taint in recorded and taint.time_added and taint.key not in OWNED_KEYS:
-            if replace(taint, time_added=None) in matching:
+            as_in_rule = replace(taint, time_added=None)
+            if as_in_rule in matching or as_in_rule in situation.clearing:
                 ours.append(taint)
             else:
                 steps.append(Step(False, taint, "no rule calls for it"))

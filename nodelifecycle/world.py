@@ -29,4 +29,10 @@ class World:
     def _note_node(self, old: Node | None, new: Node | None) -> None:
         now = self.clock.now()
         self.heartbeats.note_node(old, new, now=now, wall=self.clock.wall())
-        self.matches.note_node(old, new, now=now, after_gap=self.fleet.informer.relisting)
+        self.matches.note_node(old, new, now=now, after_gap=self._may_have_skipped_versions(old, new))
+
+    def _may_have_skipped_versions(self, old: Node | None, new: Node | None) -> bool:
+        """A list skips versions, and so does a read that is ahead of the watch. Our taint patches skip none."""
+        watched = self.fleet.informer.items.get(new.name) if new else None
+        was_read = old and new and watched and new.version > watched.version and new.conditions != old.conditions
+        return self.fleet.informer.relisting or bool(was_read)

@@ -95,7 +95,7 @@ def health_verdicts(zones: Mapping[str, Zone], settings: Settings) -> dict[str, 
 
 
 def rule_verdict(zone: Zone, matching: Collection[Node], settings: Settings) -> Verdict:
-    """`matching` has each node of the zone that any NoExecute rule matches.
+    """`matching` has each node of the zone that any NoExecute rule matches, or did within its `clearAfter`.
 
     Nodes that are not ready count with them, as neither can take the evicted pods. Excluded nodes count only in a
     zone that has no others, which would otherwise have no brake.

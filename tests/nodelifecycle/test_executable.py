@@ -100,6 +100,24 @@ def test_a_rule_taints_and_untaints(cluster, tmp_path, rules_only):
     assert keys(cluster, "a", "NoSchedule") == ({NOT_READY} if rules_only else set())
 
 
+def test_clear_after_keeps_the_same_taint_through_a_detectors_restart(cluster, tmp_path):
+    kubelets = cluster.kubelets("a", "b")
+    marker = "- {condition: KernelDeadlock, status: False, taint: {key: example.com/seen, effect: NoSchedule}}\n"
+    (path := tmp_path / "rules.yaml").write_bytes(f"{RULES}  clearAfter: 1h\n{marker}".encode())
+    cluster.start("node-lifecycle", f"--rules={path}")
+    kubelets.report("a", KernelDeadlock="True")
+    wait_for(lambda: keys(cluster, "a") == {DEADLOCK} and not keys(cluster, "a", "NoSchedule"))
+    before = cluster.node("a")["spec"]["taints"]
+
+    # The second rule's taint shows that the controller has acted on each status.
+    kubelets.report("a", KernelDeadlock="False")
+    wait_for(lambda: keys(cluster, "a", "NoSchedule"))
+    kubelets.report("a", KernelDeadlock="True")
+    wait_for(lambda: not keys(cluster, "a", "NoSchedule"))
+
+    assert cluster.node("a")["spec"]["taints"] == before
+
+
 @pytest.mark.parametrize(
     ("flag", "words"),
     [

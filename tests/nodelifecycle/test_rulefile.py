@@ -54,6 +54,11 @@ def test_for_is_optional_and_the_list_may_be_empty(load):
     assert load("rules: []") == ()
 
 
+def test_clear_after_is_a_duration_and_zero_by_default(load):
+    assert load(CLEAN + "    clearAfter: 1m30s\n")[0].clear_after_seconds == 90
+    assert load(CLEAN)[0].clear_after_seconds == 0
+
+
 @pytest.mark.parametrize(
     ("content", "line", "words"),
     [
@@ -63,6 +68,10 @@ def test_for_is_optional_and_the_list_may_be_empty(load):
         (CLEAN.replace("2m", "120"), 4, "not a duration"),
         (CLEAN.replace("2m", "-2m"), 4, "not a duration"),
         (CLEAN.replace("2m", ""), 4, "must be a duration"),
+        (CLEAN + "    clear_after: 5m\n", 6, "did you mean 'clearAfter'"),
+        (CLEAN + "    CLEARAFTER: 5m\n", 6, "did you mean 'clearAfter'"),
+        (CLEAN + "    clearAfter: 300\n", 6, "'clearAfter': '300' is not a duration"),
+        (CLEAN + "    clearAfter:\n", 6, "'clearAfter': it must be a duration"),
         (CLEAN.replace('"True"', "yes"), 3, "True, False, Unknown"),
         (CLEAN.replace('"True"', "[True]"), 3, "one word"),
         (CLEAN.replace('    status: "True"\n', ""), 2, "'status' is missing"),
