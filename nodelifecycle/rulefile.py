@@ -17,6 +17,7 @@ from pydantic_core import ErrorDetails
 from kubeloop.durations import parse_duration
 from kubeloop.errors import Fatal
 from kubeloop.objects import Taint
+from kubeloop.text import plain
 from nodelifecycle.rules import Rule
 from nodelifecycle.taints import OWNED_KEYS
 
@@ -112,6 +113,12 @@ class _Loader(yaml.SafeLoader):
         self.depth -= 1
         return node
 
+    def fetch_more_tokens(self) -> None:
+        try:
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError) as error:  # PyYAML lets these through, as for "\U00110000".
+            raise _Fault(self.line + 1, "not valid YAML: an escape or a version is out of range; remove it") from error
+
 
 class _Reader:
     """Turns YAML nodes into lists, dicts and strings, and remembers the line of each."""
@@ -172,7 +179,7 @@ def _compose(content: bytes) -> yaml.Node:
         documents: list[yaml.Node] = [node for node in yaml.compose_all(content, _Loader) if node.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        cause = " ".join(filter(None, (error.context, error.problem)))
+        cause = plain(" ".join(filter(None, (error.context, error.problem))), 200)
         if _NO_BREAK_SPACE in content:
             line = content.partition(_NO_BREAK_SPACE)[0].count(b"\n") + 1
             raise _Fault(line, "not valid YAML, and this line has a no-break space; type an ordinary one") from error

@@ -98,7 +98,7 @@ def recorded_taints(node: Node) -> tuple[Taint, ...] | None:
     """The entries of the node's record, or None if it cannot be understood."""
     try:
         return msgspec.json.decode(node.rule_record, type=tuple[Taint, ...]) if node.rule_record else ()
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
         return None
 
 
