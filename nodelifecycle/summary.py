@@ -9,6 +9,7 @@ import msgspec
 from kubeloop.durations import format_duration
 from nodelifecycle.lanes import Lane
 from nodelifecycle.nodes import UNKNOWN, Node, zone_name
+from nodelifecycle.rules import Rule
 from nodelifecycle.settings import Settings
 from nodelifecycle.taints import describe, is_health_taint
 
@@ -22,7 +23,7 @@ class _Shown(msgspec.Struct, frozen=True, rename="camel"):
 class ZoneSummary(_Shown, frozen=True):
     zone: str
     taint: str
-    """`health`, or the key of a rule's taint."""
+    """Which queue: `health` or `rules`."""
     state: str
     nodes: int
     unhealthy: int
@@ -71,10 +72,7 @@ def summarize(
             if field.name != "rules"
         },
         rule_count=len(settings.rules),
-        rules=tuple(
-            f"{rule.condition}={rule.status} for {format_duration(rule.for_seconds)}: {describe(rule.taint)}"
-            for rule in settings.rules[:_MOST_RULES]
-        ),
+        rules=tuple(map(_rule, settings.rules[:_MOST_RULES])),
         all_zones_down=all_zones_down,
         zone_count=len(ordered),
         zones=tuple(_zone(*key, lanes[key]) for key in ordered[:_MOST_ZONES]),
@@ -83,11 +81,16 @@ def summarize(
     )
 
 
+def _rule(rule: Rule) -> str:
+    text = f"{rule.condition}={rule.status} for {format_duration(rule.for_seconds)}: {describe(rule.taint)}"
+    return f"{text}, clearAfter {format_duration(rule.clear_after_seconds)}" if rule.clear_after_seconds else text
+
+
 def _zone(zone: str, subject: str, lane: Lane) -> ZoneSummary:
     verdict = lane.verdict
     return ZoneSummary(
         zone=zone_name(zone),
-        taint=subject or "health",
+        taint=subject,
         state=verdict.state,
         nodes=verdict.tally.size,
         unhealthy=verdict.tally.unhealthy,
