@@ -138,7 +138,10 @@ class Answer(_Model):
     def _any_reason(cls, value: object) -> str:
         if value is None:
             return ""
-        text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+        try:
+            text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
+        except (TypeError, ValueError, RecursionError):
+            return "the reason cannot be shown"
         # JSON can spell half of a surrogate pair, which UTF-8 cannot carry any further.
         return text.encode(errors="replace").decode()
 
@@ -147,7 +150,7 @@ class Answer(_Model):
     def _any_delay(cls, value: object) -> float | None:
         try:
             seconds = float(str(value))
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
         if math.isinf(seconds):
             return MAX_RETRY_SECONDS if seconds > 0 else MIN_RETRY_SECONDS

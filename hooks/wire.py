@@ -58,10 +58,13 @@ def _plain_body(reply: Reply) -> bytes:
     body = reply.body
     # We ask for no compression, but some proxies compress regardless.
     if len(body) <= MAX_ANSWER_BYTES and reply.content_encoding.lower() in ("gzip", "deflate"):
+        stream = zlib.decompressobj(zlib.MAX_WBITS | 32)
         try:
-            body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, MAX_ANSWER_BYTES + 1)
+            body = stream.decompress(body, MAX_ANSWER_BYTES + 1)
         except zlib.error:
             raise HookError("the hook's answer cannot be decompressed") from None
+        if len(body) <= MAX_ANSWER_BYTES and (not stream.eof or stream.unused_data):
+            raise HookError("the hook's answer cannot be decompressed: it is cut short, or more follows it")
     if len(body) > MAX_ANSWER_BYTES:
         raise HookError("the hook's answer is larger than 64 KiB")
     return body

@@ -1,13 +1,18 @@
 """Any reply gives an answer or a HookError, and an approval only if the whole body says so."""
 
+import functools
+import gzip
 import json
+import math
 import sys
+import zlib
+from datetime import date
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from hooks import Answer, HookError
+from hooks import Answer, HookError, veto
 from hooks.wire import Reply, read_answer
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=150)
@@ -63,6 +68,23 @@ def test_no_other_status_approves(status):
     assert decision_of(APPROVE, status=status) is None
 
 
+@seeded
+@given(
+    st.sampled_from([("gzip", gzip.compress), ("deflate", zlib.compress)]),
+    st.sampled_from([b"", b"    " + VETO]),
+    st.integers(0, 30),
+    st.sampled_from([b"", VETO, gzip.compress(VETO, mtime=0)]),
+)
+@example(("gzip", gzip.compress), b"", 0, gzip.compress(VETO, mtime=0))
+@example(("gzip", gzip.compress), b"", 0, b"")
+def test_a_compressed_body_approves_only_if_it_is_whole_and_nothing_follows(compression, rest, cut, extra):
+    encoding, compress = compression
+    packed = compress(APPROVE + rest, 0)
+    body = packed[: len(packed) - cut] + extra
+
+    assert (decision_of(body, encoding=encoding) == "approve") == (not rest and not cut and not extra)
+
+
 @pytest.mark.parametrize("key", [b"reason", b"retryAfterSeconds", b"other"])
 @pytest.mark.parametrize(("opening", "closing"), [(b"[", b"]"), (b'{"":', b"}")])
 def test_deep_nesting_beside_a_veto_is_a_veto_or_a_failure(key, opening, closing):
@@ -72,3 +94,18 @@ def test_deep_nesting_beside_a_veto_is_a_veto_or_a_failure(key, opening, closing
         body = b'{"decision": "veto", "%b": %b0%b}' % (key, opening * depth, closing * depth)
 
         assert decision_of(body) in ("veto", None)
+
+
+def nested(depth):
+    return functools.reduce(lambda inner, _: [inner], range(depth), [])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [10**5000, math.nan, "\ud800\0", b"\xff", {"since": date(2026, 3, 1)}, {(1, 2): 3}, [10**5000], nested(5000)],
+    ids=lambda value: type(value).__name__,
+)
+def test_a_plugins_veto_stands_whatever_it_gives_as_reason_and_delay(value):
+    answer = veto(value, retry_after_seconds=value)
+
+    assert decision_of(answer.model_dump_json().encode()) == "veto"
