@@ -42,7 +42,9 @@ class Volume(_Model):
     name: str
     type: str = Field(description="The volume's source as the pod spec names it, such as hostPath.")
     claim: str | None = Field(default=None, description="The name of its PersistentVolumeClaim, if it has one.")
-    local: bool = Field(default=False, description="Whether its data would stay behind on the node.")
+    path: str | None = Field(default=None, description="Its path on the node, for a hostPath or a local volume.")
+    read_only: bool = Field(default=False, description="Whether every mount of it is read-only.")
+    local: bool = Field(default=False, description="Whether the pod writes data to it that would stay on the node.")
 
 
 class Pod(_Model):
@@ -84,7 +86,7 @@ class Group(_Model):
     """The pods that belong with this one, and are reviewed one at a time."""
 
     name: str
-    ready: int = Field(description="Other members that are Ready and not terminating. Decide a quorum on this.")
+    ready: int = Field(description="Other members that are Ready, on Ready nodes, and not terminating.")
     terminating: int = Field(description="Members that are being deleted.")
 
 
@@ -136,7 +138,10 @@ class Answer(_Model):
     def _any_reason(cls, value: object) -> str:
         if value is None:
             return ""
-        text = json.dumps(value, ensure_ascii=False) if isinstance(value, list | dict) else str(value)
+        try:
+            text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
+        except (TypeError, ValueError, RecursionError):
+            return "the reason cannot be shown"
         # JSON can spell half of a surrogate pair, which UTF-8 cannot carry any further.
         return text.encode(errors="replace").decode()
 
@@ -145,7 +150,7 @@ class Answer(_Model):
     def _any_delay(cls, value: object) -> float | None:
         try:
             seconds = float(str(value))
-        except ValueError:
+        except (ValueError, RecursionError):
             return None
         if math.isinf(seconds):
             return MAX_RETRY_SECONDS if seconds > 0 else MIN_RETRY_SECONDS

@@ -17,6 +17,7 @@ from pydantic_core import ErrorDetails
 from kubeloop.durations import parse_duration
 from kubeloop.errors import Fatal
 from kubeloop.objects import Taint
+from kubeloop.text import plain
 from nodelifecycle.rules import Rule
 from nodelifecycle.taints import OWNED_KEYS
 
@@ -88,6 +89,7 @@ class _Rule(_Model):
     ]
     status: Annotated[str, _one_of("True", "False", "Unknown")]
     for_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="for")] = 0.0
+    clear_after_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="clearAfter")] = 0.0
     taint: _Taint
 
 
@@ -95,7 +97,7 @@ class _File(_Model):
     rules: Annotated[list[_Rule], Field(max_length=_MOST_RULES)]
 
 
-_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "taint"], 4: ["key", "value", "effect"]}
+_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "clearAfter", "taint"], 4: ["key", "value", "effect"]}
 
 
 class _Loader(yaml.SafeLoader):
@@ -110,6 +112,12 @@ class _Loader(yaml.SafeLoader):
         node = super().compose_node(parent, index)
         self.depth -= 1
         return node
+
+    def fetch_more_tokens(self) -> None:
+        try:
+            super().fetch_more_tokens()
+        except (ValueError, OverflowError) as error:  # PyYAML lets these through, as for "\U00110000".
+            raise _Fault(self.line + 1, "not valid YAML: an escape or a version is out of range; remove it") from error
 
 
 class _Reader:
@@ -171,7 +179,7 @@ def _compose(content: bytes) -> yaml.Node:
         documents: list[yaml.Node] = [node for node in yaml.compose_all(content, _Loader) if node.tag != _NULL]
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
-        cause = " ".join(filter(None, (error.context, error.problem)))
+        cause = plain(" ".join(filter(None, (error.context, error.problem))), 200)
         if _NO_BREAK_SPACE in content:
             line = content.partition(_NO_BREAK_SPACE)[0].count(b"\n") + 1
             raise _Fault(line, "not valid YAML, and this line has a no-break space; type an ordinary one") from error
@@ -196,7 +204,7 @@ def _rules(root: yaml.Node) -> tuple[Rule, ...]:
         first = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", reader.line_of(e["loc"])))
         raise _Fault(reader.line_of(first["loc"]), _explain(first)) from error
     rules = tuple(
-        Rule(rule.condition, rule.status, Taint(rule.taint.key, rule.taint.value, rule.taint.effect), rule.for_seconds)
+        Rule(rule.condition, rule.status, Taint(**dict(rule.taint)), rule.for_seconds, rule.clear_after_seconds)
         for rule in parsed.rules
     )
     values: dict[tuple[str, str], str] = {}
