@@ -4,13 +4,14 @@ import math
 from collections import Counter
 
 from hooks import HookError, approve, veto
+from hooks.errors import NotReached
 from kubeloop.election import Timing
 from kubesandbox.chaos import cast
 from kubesandbox.chaos.record import EVICTOR, TAINTER, Record, Span
 from nodelifecycle.settings import Settings as TainterSettings
 from taintmanager.settings import HookSpec, Settings
 from tests.sim.standins import HANG, Slow
-from tests.sim.witness import FLAGS_URL, NotReached, Witness
+from tests.sim.witness import FLAGS_URL, Witness
 
 NODES = ("a", "b", "c")
 PODS = ("db-0", "db-1", "db-2", "web-0", "web-1", "web-2")

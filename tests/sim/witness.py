@@ -3,13 +3,12 @@
 import traceback
 from pathlib import Path
 
-from hooks import HookError, errors
+from hooks.errors import HookError, NotReached
 from kubesandbox import objects
 from kubesandbox.chaos.record import EVICTOR, LOST, Answer, Sender, Span, Version, executable_of
 from kubesandbox.chaos.rules import OWN_NAMESPACE, no_execute
 
 FLAGS_URL = "http://hook.invalid"
-NotReached = getattr(errors, "NotReached", None) or type("NotReached", (HookError,), {})
 
 
 class Witness:
