@@ -8,6 +8,13 @@ from kubesandbox.chaos.record import LOST, Record, Span
 
 STORE_SECONDS = 1.0
 """With no fault under way, a leader stores a change within this time and its requests' own."""
+_POLL_SECONDS = 5.0
+"""While the definition is absent, a manager looks for it this often, and before each eviction."""
+
+
+def noticed_at(record: Record, changed_at: float) -> float:
+    """By when a manager hears of a change to a policy. That is at once, unless the definition is new."""
+    return max([changed_at, *(at + _POLL_SECONDS for at in record.installs if at <= changed_at)])
 
 
 def possible_policies(record: Record, index: int, now: float) -> list[Json]:
@@ -36,7 +43,7 @@ def _possible_specs(record: Record, name: str, index: int, now: float) -> Iterat
                 yield spec | {LOST: True}
             elif spec is not None and end == now:
                 return
-            calm = record.calm_parts(Span(start, min(end, uninstalled_at or end)))
+            calm = record.calm_parts(Span(noticed_at(record, start), min(end, uninstalled_at or end)))
             if any(part.end - part.start >= STORE_SECONDS + record.requests_seconds for part in calm):
                 return
         end = start

@@ -79,8 +79,9 @@ class Record:
     evicts_on_hook_failure: bool = False
     faults: list[Span] = field(default_factory=list)
     """When a taint manager, its link, the API server or the hook was harmed, in the order of their starts."""
+    installs: list[float] = field(default_factory=list)
     uninstalls: list[float] = field(default_factory=list)
-    """When the policies' definition began to terminate."""
+    """When the policies' definition was created, and when it began to terminate."""
     nodes: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By name."""
     pods: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))

@@ -12,7 +12,7 @@ from kubesandbox import objects
 from kubesandbox.api import Json
 from kubesandbox.chaos import brake
 from kubesandbox.chaos.approvals import DOWN_SECONDS, FAILED_TRIES
-from kubesandbox.chaos.policies import possible_policies
+from kubesandbox.chaos.policies import noticed_at, possible_policies
 from kubesandbox.chaos.quorum import can_spare, other_members
 from kubesandbox.chaos.record import (
     ROUNDING_SECONDS,
@@ -21,6 +21,7 @@ from kubesandbox.chaos.record import (
     Span,
     Version,
     Violation,
+    current_at,
     current_during,
     index_at,
     is_marked,
@@ -124,12 +125,12 @@ def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> flo
 
 
 def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> float | None:
-    seen_at = span.start + _NOTICE_SECONDS + record.requests_seconds
+    seen_at = noticed_at(record, span.start) + record.requests_seconds
     answers = record.answers.get(objects.uid_of(versions[0].item), ())
     vetoes: list[Answer] = []
-    for answer, following in pairwise(each for each in answers if span.start <= each.asked_at <= span.end):
+    for answer, following in pairwise(each for each in answers if seen_at <= each.asked_at <= span.end):
         vetoes = [*vetoes, answer] if _is_veto(answer) else []
-        if vetoes and following.asked_at > seen_at and answer.asked_at > span.start + record.requests_seconds:
+        if vetoes:
             pause = _pause(vetoes, versions, Span(answer.asked_at - record.requests_seconds, following.asked_at))
             if following.asked_at < answer.at + pause - ROUNDING_SECONDS:
                 return following.asked_at
@@ -155,23 +156,25 @@ def _runs(states: Sequence[_State], end: float, key: Callable[[_State], object])
 
 
 def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator[_State]:
-    nodes = [_as_clocks_see_it(each) for each in record.nodes.get(versions[0].item["spec"]["nodeName"], ())]
+    nodes = record.nodes.get(versions[0].item["spec"]["nodeName"], [])
     if not any(no_execute(each.item) for each in nodes):
         return
+    timed = [_as_clocks_see_it(each) for each in nodes]
     changes = [each.at.end for each in (*nodes, *record.policies)] + record.uninstalls
+    changes += [noticed_at(record, at) for at in record.installs]
     changes += [after.at.end for before, after in pairwise(versions) if _gist(before.item) != _gist(after.item)]
     now = span.start
     while now < span.end:
-        pod, history = versions[index_at(versions, now)].item, nodes[: index_at(nodes, now) + 1]
+        pod, history = versions[index_at(versions, now)].item, timed[: index_at(nodes, now) + 1]
         fates = [
             fate(record, pod, history, policies, now=-math.inf)
             for policies in possible_policies(record, index_at(record.policies, now), now)
         ]
         members = [each for verdict in fates if verdict.group for each in other_members(record, pod, verdict.group)]
-        node = history[-1].item
+        node = current_at(nodes, now)
         stages = [(each.question, each.due_at <= now, each.unasked_at <= now) for each in fates]
         question = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
-        is_free = all(may_go(record, pod, each, now) for each in fates)
+        is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in fates)
         yield _State(now, question, _gist(pod), is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
         moments = changes + [at for each in fates for at in (each.due_at, each.unasked_at)]
         if members:

@@ -41,6 +41,7 @@ class Witness:
                 record.pods[metadata["uid"]].append(Version(new or {}, when, sender))
             elif resource == "customresourcedefinitions":
                 self._is_uninstalling = bool(new) and objects.is_terminating(new)
+                record.installs += [at] * (old is None)
                 record.uninstalls += [at] * self._is_uninstalling
             elif resource == "evictionpolicies":
                 spec = old["spec"] | {LOST: True} if self._is_uninstalling else new and new["spec"]
