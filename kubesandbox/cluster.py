@@ -91,12 +91,11 @@ class Cluster(ControlPlane):
         return kubelets
 
     def proxy(self) -> Proxy:
-        serving = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        serving.load_cert_chain(self.certificate, self.key)
-        return self._started.enter_context(closing(Proxy(self.port, serving=serving, trust=self.trust)))
+        return self._started.enter_context(closing(Proxy(self.port, serving=self._serving(), trust=self.trust)))
 
-    def hook(self, answer: Reply | Callable[[Json], Reply]) -> HookServer:
-        return self._started.enter_context(closing(HookServer(answer)))
+    def hook(self, answer: Reply | Callable[[Json], Reply], *, tls: bool = False) -> HookServer:
+        """With `tls` it shows the control plane's own certificate."""
+        return self._started.enter_context(closing(HookServer(answer, self._serving() if tls else None)))
 
     def mirror(self, resource: str, on_change: Callable[[Json, bool], None] = lambda *_: None) -> Mirror:
         return self._started.enter_context(closing(Mirror(self.api, resource, on_change)))
@@ -170,6 +169,11 @@ class Cluster(ControlPlane):
     def events(self, name: str) -> list[Json]:
         """The events about objects of this name."""
         return self.api.items("events", fieldSelector=f"involvedObject.name={name}")
+
+    def _serving(self) -> ssl.SSLContext:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.certificate, self.key)
+        return context
 
     def _serves(self, plural: str) -> bool:
         listed = next((each for each in self.api.discover() if each.plural == plural), None)

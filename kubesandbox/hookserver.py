@@ -1,6 +1,7 @@
 """A hook that answers as it is told, well or badly, and records what it was asked."""
 
 import json
+import ssl
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -50,7 +51,7 @@ class _Server(ThreadingHTTPServer):
 class HookServer:
     """Set `answer`, at any time, to a `Reply` or to a function from the review to one."""
 
-    def __init__(self, answer: Reply | Callable[[Json], Reply]) -> None:
+    def __init__(self, answer: Reply | Callable[[Json], Reply], tls: ssl.SSLContext | None = None) -> None:
         self.answer = answer
         self.calls: list[Call] = []
         self._closed = threading.Event()
@@ -64,14 +65,16 @@ class HookServer:
                 serve(self)
 
             def handle(self) -> None:
-                with suppress(ConnectionError):  # Callers hang up on slow and oversized replies.
+                with suppress(ConnectionError, ssl.SSLError):  # Callers hang up on slow and oversized replies.
                     super().handle()
 
             def log_message(self, format: str, *args: Any) -> None:
                 pass
 
         self._server = _Server(("127.0.0.1", 0), Reviews)
-        self.url = f"http://127.0.0.1:{self._server.server_port}/review"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}/review"
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def reviews(self, pod_name: str | None = None) -> list[Json]:

@@ -14,8 +14,14 @@ class Lane:
         self.verdict = verdict
         self.waiting: dict[str, float] = {}
         """In order of arrival, each with the earliest moment for its turn."""
+        self.waiting_for: dict[str, int] = {}
+        """For the metrics: `health`, or each rule's key that has been seen here, and how many nodes wait for it."""
         self.turn: str | None = None
         self._last_turn_at = last_turn_at
+
+    @property
+    def taints(self) -> str:
+        return ",".join(sorted(self.waiting_for))
 
     def judge(self, verdict: Verdict, now: float) -> None:
         """At a new rate, a turn that was ready stays ready; otherwise, and after a stop, the pause starts afresh."""

@@ -47,16 +47,17 @@ class Metrics:
         self.evictions.labels(zone)
 
     def show_lane(self, zone: str, subject: str, lane: Lane) -> None:
-        labels = zone, subject
-        self._waiting.labels(*labels).set(len(lane.waiting))
-        self._rate.labels(*labels).set(lane.verdict.rate)
-        self._braking.labels(*labels).set(lane.verdict.brake is not Brake.NONE)
+        for taint, nodes in lane.waiting_for.items():
+            self._waiting.labels(zone, taint).set(nodes)
+            self._rate.labels(zone, taint).set(lane.verdict.rate)
+            self._braking.labels(zone, taint).set(lane.verdict.brake is not Brake.NONE)
         if subject == HEALTH:
             self.show_zone(zone, lane.verdict.tally)
 
-    def drop_lane(self, zone: str, subject: str) -> None:
+    def drop_lane(self, zone: str, lane: Lane) -> None:
         for gauge in (self._waiting, self._rate, self._braking):
-            gauge.remove(zone, subject)
+            for taint in lane.waiting_for:
+                gauge.remove(zone, taint)
 
     def end_term(self) -> None:
         """A standby shows no zones, so sums over the replicas stay right."""

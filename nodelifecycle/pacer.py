@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 
 from kubeloop.clock import parse_timestamp
@@ -23,6 +23,8 @@ _SHORTEST_PAUSE_SECONDS = 0.05
 
 LaneKey = tuple[str, str]
 """A zone, and HEALTH or RULES."""
+Survey = Iterator[tuple[LaneKey, Verdict, dict[str, float], Mapping[str, int]]]
+"""For each lane: its verdict, the nodes that wait with when each is due, and its `waiting_for`."""
 
 
 class Pacer:
@@ -80,9 +82,12 @@ class Pacer:
         self.late = set() if world.settings.rules_only else world.heartbeats.late(now)
         census = zones.census(world.fleet.nodes.values(), self.late)
         current = set()
-        for key, verdict, candidates in (*self._survey_health(census, now), *self._survey_rules(census, now)):
+        for key, verdict, candidates, waiting_for in (
+            *self._survey_health(census, now),
+            *self._survey_rules(census, now),
+        ):
             current.add(key)
-            lane = self._judge(key, verdict, now)
+            lane = self._judge(key, verdict, waiting_for, now)
             lane.line_up(candidates)
             if name := lane.start_turn(now):
                 self._turns.setdefault(name, {})[key[1]] = lane
@@ -91,9 +96,7 @@ class Pacer:
         for key in self.lanes.keys() - current:
             self._retire(key, now)
 
-    def _survey_health(
-        self, census: Mapping[str, Zone], now: float
-    ) -> Iterator[tuple[LaneKey, Verdict, dict[str, float]]]:
+    def _survey_health(self, census: Mapping[str, Zone], now: float) -> Survey:
         world = self._world
         if world.settings.rules_only:
             return
@@ -111,25 +114,26 @@ class Pacer:
                 log.info(
                     "queued node for a NoExecute taint", node=node.name, zone=zone_name(zone) or None, ready=node.ready
                 )
-            yield (zone, HEALTH), verdict, candidates
+            yield (zone, HEALTH), verdict, candidates, {HEALTH: len(candidates)}
 
-    def _survey_rules(
-        self, census: Mapping[str, Zone], now: float
-    ) -> Iterator[tuple[LaneKey, Verdict, dict[str, float]]]:
+    def _survey_rules(self, census: Mapping[str, Zone], now: float) -> Survey:
         """All rules share one count and one queue in each zone, so more rules do not taint more nodes, or sooner."""
         world = self._world
         matching: defaultdict[str, list[Node]] = defaultdict(list)
         queued: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+        waiting_for: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for name in world.matches:
             node = world.fleet.nodes[name]
             due = {taint: at for taint, at in world.matches.due(name).items() if taint.effect == NO_EXECUTE}
-            if due or any(taint.effect == NO_EXECUTE for taint in world.matches.clearing(name, now)):
+            missing = {taint: at for taint, at in due.items() if not has_taint(node, taint)}
+            if taints := {*due, *(each for each in world.matches.clearing(name, now) if each.effect == NO_EXECUTE)}:
                 matching[node.zone].append(node)
-            if missing := [at for taint, at in due.items() if not has_taint(node, taint)]:
-                queued[node.zone].append((min(missing), name))
+                waiting_for[node.zone].update({taint.key: int(taint in missing) for taint in taints})
+            if missing:
+                queued[node.zone].append((min(missing.values()), name))
         for zone, nodes in matching.items():
             verdict = zones.rule_verdict(census[zone], nodes, world.settings)
-            yield (zone, RULES), verdict, {name: at for at, name in sorted(queued[zone])}
+            yield (zone, RULES), verdict, {name: at for at, name in sorted(queued[zone])}, waiting_for[zone]
 
     def _set_all_zones_down(self, down: bool, now: float) -> None:
         if down == self.all_zones_down:
@@ -145,18 +149,19 @@ class Pacer:
             log.info("a node is ready again, so tainting resumes")
             self._world.heartbeats.forgive_all(now)
 
-    def _judge(self, key: LaneKey, verdict: Verdict, now: float) -> Lane:
+    def _judge(self, key: LaneKey, verdict: Verdict, waiting_for: Mapping[str, int], now: float) -> Lane:
         if (lane := self.lanes.get(key)) is None:
             lane = self.lanes[key] = Lane(verdict, last_turn_at=self._last_tainted_at(key, now))
             changed = verdict.brake is not Brake.NONE or verdict.state is not zones.State.NORMAL
         else:
             changed = (verdict.state, verdict.brake) != (lane.verdict.state, lane.verdict.brake)
             lane.judge(verdict, now)
+        lane.waiting_for = {**dict.fromkeys(lane.waiting_for, 0), **waiting_for}
         if changed:
             (log.warning if verdict.brake else log.info)(
                 "zone state changed",
                 zone=zone_name(key[0]) or None,
-                taint=key[1],
+                rule_taint=lane.taints if key[1] == RULES else None,
                 state=verdict.state,
                 nodes=verdict.tally.size,
                 unhealthy=verdict.tally.unhealthy,
@@ -187,10 +192,11 @@ class Pacer:
         lane = self.lanes[key]
         lane.judge(Verdict(Count(), zones.State.NORMAL, self._world.settings.node_eviction_rate), now)
         lane.line_up({})
+        lane.waiting_for = dict.fromkeys(lane.waiting_for, 0)
         self._world.metrics.show_lane(*key, lane)
         if lane.is_idle(now):
             del self.lanes[key]
-            self._world.metrics.drop_lane(*key)
+            self._world.metrics.drop_lane(key[0], lane)
 
 
 def _standing(node: Node) -> object:

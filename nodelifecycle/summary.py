@@ -23,7 +23,7 @@ class _Shown(msgspec.Struct, frozen=True, rename="camel"):
 class ZoneSummary(_Shown, frozen=True):
     zone: str
     taint: str
-    """Which queue: `health` or `rules`."""
+    """`health`, or the keys of the rules' taints, separated by commas."""
     state: str
     nodes: int
     unhealthy: int
@@ -75,7 +75,7 @@ def summarize(
         rules=tuple(map(_rule, settings.rules[:_MOST_RULES])),
         all_zones_down=all_zones_down,
         zone_count=len(ordered),
-        zones=tuple(_zone(*key, lanes[key]) for key in ordered[:_MOST_ZONES]),
+        zones=tuple(_zone(key[0], lanes[key]) for key in ordered[:_MOST_ZONES]),
         silent_count=len(silent),
         silent=tuple(map(_silent, silent[:_MOST_SILENT])),
     )
@@ -86,11 +86,11 @@ def _rule(rule: Rule) -> str:
     return f"{text}, clearAfter {format_duration(rule.clear_after_seconds)}" if rule.clear_after_seconds else text
 
 
-def _zone(zone: str, subject: str, lane: Lane) -> ZoneSummary:
+def _zone(zone: str, lane: Lane) -> ZoneSummary:
     verdict = lane.verdict
     return ZoneSummary(
         zone=zone_name(zone),
-        taint=subject,
+        taint=lane.taints,
         state=verdict.state,
         nodes=verdict.tally.size,
         unhealthy=verdict.tally.unhealthy,

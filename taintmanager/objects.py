@@ -46,7 +46,7 @@ class Volume(View, frozen=True):
     claim: str | None = None
     host_path: HostPath | None = None
     is_read_only: bool = False
-    """Of a hostPath or a claim: it is mounted, and no container can write to it."""
+    """It is mounted, and no container can write to it."""
 
 
 class Pod(View, frozen=True):
@@ -129,7 +129,7 @@ class Namespace(View, frozen=True):
 
 
 _EMPTY = msgspec.Raw(b"[]")
-"""The default of a list that is decoded only for the few pods that need it."""
+"""The default of a list that is decoded only if it is needed."""
 
 
 class _Labelled(Identity, frozen=True):
@@ -276,8 +276,8 @@ def _writers(types: list[str], managed_fields: msgspec.Raw) -> tuple[tuple[str, 
 
 def _volumes(pod_name: str, spec: _PodSpec) -> tuple[Volume, ...]:
     volumes = tuple(_volume(pod_name, fields) for fields in spec.volumes or ())
-    if not any(volume.claim or volume.host_path for volume in volumes):
-        return volumes
+    if not volumes:
+        return ()
     mounts = [
         mount
         for containers in (spec.containers, spec.init_containers, spec.ephemeral_containers)
@@ -286,10 +286,7 @@ def _volumes(pod_name: str, spec: _PodSpec) -> tuple[Volume, ...]:
     ]
     read_only = {mount.name for mount in mounts} - {mount.name for mount in mounts if not mount.read_only}
     return tuple(
-        msgspec.structs.replace(volume, is_read_only=True)
-        if volume.name in read_only and (volume.claim or volume.host_path)
-        else volume
-        for volume in volumes
+        msgspec.structs.replace(volume, is_read_only=True) if volume.name in read_only else volume for volume in volumes
     )
 
 

@@ -86,6 +86,19 @@ groups:
         annotations:
           summary: "{{ $value }} eviction policies cannot be used, and will hold their pods."
 
+      - alert: TaintManagerPoliciesLost
+        expr: max by (job) (max_over_time(taint_manager_lost_policies{job="taint-manager"}[2m])) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} eviction policies were deleted with their definition, and hold the pods that they matched."
+
+      - alert: TaintManagerPolicyStoreFailing
+        expr: sum by (job) (increase(taint_manager_policy_store_failures_total{job="taint-manager"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The ConfigMap that remembers eviction policies cannot be read or written.
+
       - alert: TaintManagerEvictionsPaced
         expr: max by (job) (max_over_time(taint_manager_paced_pods{job="taint-manager"}[2m])) > 0
         labels: {severity: warning}

@@ -125,6 +125,7 @@ def test_a_plan_for_a_failed_node_counts_none_of_its_pods_as_ready(cluster):
     for name, node in {"db-0": "a", "db-1": "a", "db-2": "b"}.items():
         cluster.add_pod(name, node, owner=objects.owner("StatefulSet", "db"))
     cluster.add_node("a")
+    cluster.add_node("b")
     hook = cluster.hook(veto())
     lead(cluster, f"--hook-url={hook.url}")
 

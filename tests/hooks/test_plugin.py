@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from hooks import HookError, approve, veto
+from hooks import HookError, approve, errors, veto
 from hooks.plugin import MAX_HUNG_CALLS_PER_POD, PluginHook
 from hooks.workers import MAX_THREADS
 from tests.hooks.support import DATABASE, WEB, changed, eventually, python
@@ -124,7 +124,7 @@ async def test_retries_for_one_pod_hold_only_a_few_threads(write_plugin):
 async def test_hung_calls_are_bounded_and_the_plugin_recovers_when_they_return(write_plugin):
     async with plugin(write_plugin(HANGS), timeout=0.1) as hook:
         await asyncio.gather(*(attempt(hook, changed(WEB, pod={"uid": str(n)})) for n in range(MAX_THREADS + 20)))
-        with pytest.raises(HookError, match="have not returned"):
+        with pytest.raises(errors.NotReached, match="have not returned"):
             await hook.review(WEB)
         module = sys.modules["my_plugin"]
         await eventually(lambda: len(module.calls) == MAX_THREADS)
@@ -202,3 +202,10 @@ def test_an_unusable_plugin_is_refused_with_its_cause(write_plugin, target, sour
     write_plugin(source)
     with pytest.raises(HookError, match=cause):
         PluginHook(target, timeout=1)
+
+
+async def test_a_call_behind_a_blocked_loop_never_reached_the_plugin(write_plugin):
+    target = write_plugin("async def review(r): release.wait()")
+    async with plugin(target, timeout=1) as hook:
+        blocking, behind = await asyncio.gather(hook.review(DATABASE), hook.review(WEB), return_exceptions=True)
+    assert (type(blocking), type(behind)) == (HookError, errors.NotReached)

@@ -1,14 +1,16 @@
+import asyncio
 import contextlib
 import logging
+import sys
 
 import httpx
 import pytest
 
-from hooks import HookError
+from hooks import HookError, errors
 from hooks.credentials import CredentialFiles, Credentials
 from hooks.plugin import PluginHook
 from hooks.server import MAX_REVIEW_BYTES, serving
-from tests.hooks.support import DATABASE, WEB, ask, changed
+from tests.hooks.support import DATABASE, WEB, ask, changed, eventually
 
 
 @contextlib.asynccontextmanager
@@ -99,3 +101,15 @@ async def test_client_certificates_are_required_and_every_tls_file_may_rotate(ca
         for refused in (credentials(other_ca), credentials(other_ca, ca)):
             with pytest.raises(HookError):
                 await ask(url, credentials=refused)
+
+
+async def test_a_server_with_no_free_thread_tells_its_caller_that_the_hook_was_not_reached(monkeypatch, write_plugin):
+    monkeypatch.setattr("hooks.workers.MAX_THREADS", 2)
+    async with served(write_plugin("calls = []\ndef review(r): calls.append(r); release.wait(); return veto()")) as url:
+        hung = [asyncio.create_task(ask(url, DATABASE)) for _ in range(2)]
+        module = sys.modules["my_plugin"]
+        await eventually(lambda: len(module.calls) == 2)
+        with pytest.raises(errors.NotReached, match="429"):
+            await ask(url, WEB)
+        module.release.set()
+        await asyncio.gather(*hung)

@@ -25,7 +25,10 @@ def test_a_review_goes_out_with_the_documented_names():
         "pod": {
             "namespace": "sample", "name": "db-0", "uid": DATABASE.pod.uid, "labels": {"app": "db"}, "annotations": {},
             "owner": {"kind": "StatefulSet", "name": "db"}, "phase": "Running", "priority": 0,
-            "volumes": [{"name": "data", "type": "persistentVolumeClaim", "claim": "data-db-0", "local": True}],
+            "volumes": [
+                {"name": "data", "type": "persistentVolumeClaim", "claim": "data-db-0"}
+                | {"path": "/mnt/ssd0", "readOnly": False, "local": True}
+            ],
         },
         "node": {"name": "worker-3", "labels": {"topology.kubernetes.io/zone": "a"}, "zone": "a", "ready": "Unknown"},
         "taints": [{"key": "node.kubernetes.io/unreachable", "value": "", "since": "2026-03-01T12:00:00Z"}],

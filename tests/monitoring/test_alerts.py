@@ -137,6 +137,21 @@ STORIES = {
             says="2 eviction policies cannot be used, and will hold their pods.",
         ),
         story(
+            "PoliciesLost",
+            series("taint_manager_lost_policies", "0 0 2x9 0x9"),
+            quiet=[1, 15],
+            firing=[2],
+            says="2 eviction policies were deleted with their definition, and hold the pods that they matched.",
+        ),
+        story("PolicyStoreFailing", series("taint_manager_policy_store_failures_total", "0 3x30"), quiet=range(30)),
+        story(
+            "PolicyStoreFailing",
+            series("taint_manager_policy_store_failures_total", "0+4x30"),
+            quiet=[10],
+            firing=[11],
+            says="The ConfigMap that remembers eviction policies cannot be read or written.",
+        ),
+        story(
             "EvictionsPaced",
             series("taint_manager_paced_pods", "0 0 40 0x9"),
             quiet=[1, 5],

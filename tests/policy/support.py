@@ -40,11 +40,12 @@ def start(cluster, *flags, **options):
     return cluster.start("taint-manager", *unbraked, *flags, **options).wait_ready()
 
 
-def secret(name, data, namespace="kube-system"):
+def secret(name, data, namespace="kube-system", *, hosts="127.0.0.1"):
+    annotations = {} if hosts is None else {"taintmanager.dev/hook-hosts": hosts}
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": name, "namespace": namespace},
+        "metadata": {"name": name, "namespace": namespace, "annotations": annotations},
         "stringData": data,
     }
 

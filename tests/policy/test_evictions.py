@@ -227,8 +227,8 @@ def claim_on(cluster, claim, **source):
     return {"persistentVolumeClaim": {"claimName": claim}}
 
 
-def in_zone(zone):
-    term = {"matchExpressions": [{"key": objects.ZONE_LABEL, "operator": "In", "values": [zone]}]}
+def only_where(key, value):
+    term = {"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]}
     return {"required": {"nodeSelectorTerms": [term]}}
 
 
@@ -244,19 +244,27 @@ def test_the_local_storage_sample_holds_every_kind_of_local_volume_until_the_nod
         "host-path": {"hostPath": {"path": "/data"}},
         "local-volume": claim_on(cluster, "local"),
         "host-path-volume": claim_on(cluster, "host-path", hostPath={"path": "/data"}),
-        "one-node-fits": claim_on(cluster, "one", **disk, nodeAffinity=in_zone("lonely")),
-        "no-node-fits": claim_on(cluster, "none", **disk, nodeAffinity=in_zone("gone")),
+        "one-node-fits": claim_on(cluster, "one", **disk, nodeAffinity=only_where("kubernetes.io/hostname", "a")),
+        "no-node-fits": claim_on(cluster, "none", **disk, nodeAffinity=only_where("topology.topolvm.io/node", "gone")),
         "ephemeral": {"ephemeral": {"volumeClaimTemplate": {"spec": unbound["spec"]}}},
     }
     movable = {
         "empty-dir": {"emptyDir": {}},
-        "two-nodes-fit": claim_on(cluster, "two", **disk, nodeAffinity=in_zone("shared")),
+        "two-nodes-fit": claim_on(cluster, "two", **disk, nodeAffinity=only_where(objects.ZONE_LABEL, "shared")),
+        "zone-of-one-node": claim_on(cluster, "lonely", **disk, nodeAffinity=only_where(objects.ZONE_LABEL, "lonely")),
+        "agent-socket": {"hostPath": {"path": "/opt/spire/agent.sock", "type": "Socket"}},
+        "agent-folder": {"hostPath": {"path": "/var/run/datadog/", "type": "DirectoryOrCreate"}},
         "network-disk": claim_on(cluster, "network", **disk),
         "unbound-claim": {"persistentVolumeClaim": {"claimName": "unbound"}},
         "missing-claim": {"persistentVolumeClaim": {"claimName": "missing"}},
     }
     for name, source in (local | movable).items():
         cluster.add_pod(name, "a", volumes=[{"name": "data", **source}])
+    timezone = objects.pod("timezone", "a", volumes=[{"name": "tz", "hostPath": {"path": "/etc/localtime"}}])
+    timezone["spec"]["containers"][0]["volumeMounts"] = [
+        {"name": "tz", "mountPath": "/etc/localtime", "readOnly": True}
+    ]
+    cluster.create(timezone)
     install(cluster, *sample("hold-local-storage"))
     start(cluster)
 

@@ -1,12 +1,17 @@
 """Hooks with the real executable: a Secret, Open Policy Agent and a plugin."""
 
 import json
+import shlex
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from importlib import resources
 
 from kubesandbox.binaries import program
+from kubesandbox.hookserver import approve
+from kubesandbox.objects import toleration
+from kubesandbox.waiting import wait_for
 from tests.hooks.conftest import Authority
 from tests.policy.support import BROKEN, install, policy, secret, start, wait_held, wait_status, wait_survivors
 
@@ -114,3 +119,49 @@ def test_a_plugin_file_is_imported_off_the_controllers_loop(cluster, tmp_path):
     start(cluster, f"--hook-plugin={plugin}:review")
     cluster.taint("a", BROKEN)
     wait_held(cluster, "db", "Vetoed", "fetched on import")
+
+
+def test_a_secret_goes_only_to_the_hosts_that_it_names_and_the_hold_gives_the_command(cluster):
+    cluster.add_node("a")
+    cluster.add_pod("db", "a")
+    hook = cluster.hook(approve())
+    cluster.create(secret("registry", {"token": "s3cret"}, hosts=None))
+    install(cluster, policy("db", hook={"url": hook.url, "secretName": "registry", "failurePolicy": "Evict"}))
+    start(cluster)
+    cluster.taint("a", BROKEN)
+
+    wait_held(cluster, "db", "PolicyUnusable", "hook-hosts=127.0.0.1")
+    cluster.kubectl("-n", "kube-system", "annotate", "secret", "registry", "taintmanager.dev/hook-hosts=a.example")
+    message = wait_held(cluster, "db", "PolicyUnusable", "hook-hosts=a.example,127.0.0.1")
+    wait_status(cluster, "db", Ready="False")
+    assert hook.calls == []
+
+    cluster.kubectl(*shlex.split(message.partition("run kubectl ")[2]))
+    wait_survivors(cluster)
+    assert hook.calls[0].headers["Authorization"] == "Bearer s3cret"
+
+
+def test_a_database_is_not_evicted_unasked_because_other_pods_have_used_up_the_plugins_threads(cluster, tmp_path):
+    plugin = tmp_path / "plugin.py"
+    plugin.write_text(
+        "import threading, hooks\n"
+        "def review(review): return hooks.veto() if review.pod.name == 'db' else threading.Event().wait()\n"
+    )
+    for node in ("web", "db"):
+        cluster.add_node(node)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda number: cluster.add_pod(f"web-{number}", "web", ready=None), range(150)))
+    cluster.add_pod("db", "db")
+    flags = ("--hook-timeout=200ms", "--hook-failure-policy=evict")
+    manager = start(cluster, f"--hook-plugin={plugin}:review", *flags)
+    cluster.taint("web", BROKEN)
+    wait_for(lambda: "have not returned" in manager.logs(), "the threads to run out")
+
+    cluster.taint("db", BROKEN)
+
+    wait_held(cluster, "db", "HookFailed", "have not returned")
+    # A pod that is due 8 s later proves that the database has had more than its three tries.
+    cluster.add_pod("witness", "db", labels={"app": "witness"}, tolerations=[toleration(BROKEN, 8)])
+    install(cluster, policy("witness", app="witness", action="Evict"))
+    wait_for(lambda: "witness" not in cluster.surviving_pods(), interval=0.5)
+    assert "db" in cluster.surviving_pods()

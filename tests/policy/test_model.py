@@ -53,6 +53,8 @@ MISTAKES = [
     ({"maxHold": "1d"}, "spec.maxHold"),
     ({"maxHold": "9999999999h"}, "spec.maxHold"),
     ({"groupByLabel": "app=db"}, "spec.groupByLabel"),
+    ({"groupByLabel": "keyspace shard"}, "spec.groupByLabel"),
+    ({"groupByLabel": ","}, "spec.groupByLabel"),
     ({"respectDisruptionBudgets": "true"}, "spec.respectDisruptionBudgets"),
     ({"match": {"taintKeys": []}}, "spec.match.taintKeys"),
     ({"match": {"taintKeys": [f"{UNREACHABLE}:NoExecute"]}}, "spec.match.taintKeys"),
@@ -98,9 +100,31 @@ def test_every_field_reaches_the_decisions():
     )
 
 
-@pytest.mark.parametrize("spec", [None, {}, {"hook": {}}, {"match": {"podSelector": {}, "new": 1}, "new": [1]}])
-def test_empty_and_unknown_fields_change_nothing(spec):
+@pytest.mark.parametrize("spec", [None, {}, {"hook": {}}, {"match": {"podSelector": {}}}])
+def test_empty_fields_change_nothing(spec):
     assert parsed(spec) == Policy("p", "u", 3)
+
+
+@pytest.mark.parametrize("text", ["keyspace,shard", "keyspace, shard", " keyspace ,shard,keyspace, "])
+def test_several_labels_make_a_group_however_they_are_spaced(text):
+    assert parsed({"groupByLabel": text}).group_by_labels == ("keyspace", "shard")
+
+
+@pytest.mark.parametrize(
+    ("later", "place"),
+    [
+        ({"match": {"ownerKind": "Job"}}, "spec.match.ownerKind"),
+        ({"match": {"podSelector": {"matchFields": []}}}, "spec.match.podSelector.matchFields"),
+        (expression(operator="Exists", ignoreCase=True), "spec.match.podSelector.matchExpressions.0.ignoreCase"),
+        ({"minReady": 2}, "spec.minReady"),
+        ({"hook": {"url": URL, "tries": 9}}, "spec.hook.tries"),
+    ],
+)
+def test_a_field_of_a_later_version_turns_the_policy_into_a_hold(later, place):
+    unusable = parsed({"action": "Evict"} | later)
+
+    assert unusable.problem.startswith(f"{place}: this version does not know that field")
+    assert (unusable.action, unusable.pod_selector) == ("Hold", ())
 
 
 def test_a_hook_of_its_own_waits_ten_seconds_and_holds_on_failure():

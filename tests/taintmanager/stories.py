@@ -5,6 +5,7 @@ import pytest
 from kubesandbox.objects import condition_of
 from taintmanager import conditions
 from taintmanager.settings import HookSpec, Settings
+from tests.policy.support import sample
 
 HOOKED = Settings(hook=HookSpec(url="http://hook"))
 EVICTING = Settings(hook=HookSpec(url="http://hook", failure_policy="evict"))
@@ -35,3 +36,12 @@ def traces(pod):
 def kill_node(sim, name, key="node.kubernetes.io/unreachable"):
     sim.set_ready(name, "Unknown")
     sim.taint(name, key, time_added=sim.wall())
+
+
+def add_sample(sim, name):
+    for each in sample(name):
+        sim.add_policy(each["metadata"]["name"], **each["spec"])
+
+
+def selecting(**labels):
+    return {"podSelector": {"matchLabels": labels}}

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from kubesandbox.objects import UNREACHABLE, condition_of, toleration
+from kubesandbox.objects import UNREACHABLE, condition_of, owner, toleration
 from taintmanager.settings import Settings
 from tests.taintmanager.stories import HOOKED, held_for, kill_node, on_time, started, traces
 
@@ -264,3 +264,25 @@ def test_a_tight_client_side_limit_slows_evictions_but_does_not_stop_them(sim):
     sim.taint("a", "x")
     sim.advance(200)
     assert set(sim.evicted_at) == names
+
+
+def test_a_mirror_pod_is_left_alone_and_spends_none_of_the_brake(sim):
+    sim.add_pod("etcd-a", "a", annotations={"kubernetes.io/config.mirror": "9f3c"}, owner=owner("Node", "a"))
+    sim.taint("a", "x")
+    manager = started(sim, HOOKED)
+    assert (sim.requests(name="etcd-a"), sim.hook.calls, manager.controller.report().fast_nodes) == ([], [], ())
+
+
+@pytest.mark.parametrize("name", ["held", "counting"])
+def test_the_log_says_that_a_pod_will_go_with_its_deleted_node(sim, name):
+    sim.add_pod(name, "a", tolerations=[toleration("x", 60 if name == "counting" else 0)])
+    sim.add_policy("pause", action="Hold")
+    sim.taint("a", "x")
+    started(sim)
+    sim.remove("nodes", "a")
+    sim.advance(20)
+    sim.remove("pods", name)
+    sim.advance(1)
+    [line] = sim.logged("pod garbage collection will remove")
+    assert (line.fields["pod"], line.level, sim.logged("cancelled")) == (f"default/{name}", "WARNING", [])
+    assert sim.events(name)[-1]["reason"] == "NodeDeleted"

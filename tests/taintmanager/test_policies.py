@@ -7,44 +7,16 @@ import pytest
 
 from hooks import HookError, veto
 from hooks.credentials import CredentialFiles, Credentials
-from kubesandbox.objects import ZONE_LABEL, condition, local_volume, owner
+from kubesandbox.objects import condition, owner
 from taintmanager.report import without_secrets
 from taintmanager.settings import HookSpec, Settings
-from tests.policy.support import sample
-from tests.taintmanager.stories import EVICTING, HOOKED, held_for, started
+from tests.policy.support import secret
+from tests.taintmanager.stories import EVICTING, HOOKED, add_sample, held_for, started
 
 
 @pytest.fixture(autouse=True)
 def node(sim):
     sim.add_node("a", zone="z")
-
-
-def add_sample(sim, name):
-    for each in sample(name):
-        sim.add_policy(each["metadata"]["name"], **each["spec"])
-
-
-def test_a_zonal_disk_stops_being_local_when_a_second_node_joins_its_zone(sim):
-    for name in ("zonal", "local"):
-        volume, claim = local_volume(name, "a", claim=name)
-        if name == "zonal":
-            term = {"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": ["z"]}]}
-            volume["spec"] = {"csi": {"driver": "disk"}, "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}
-        sim.create(volume)
-        sim.create(claim)
-        sim.add_pod(name, "a", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": name}}])
-    add_sample(sim, "hold-local-storage")
-    started(sim)
-    sim.taint("a", "x")
-    sim.advance(60)
-    sim.add_node("elsewhere", zone="y")
-    sim.advance(60)
-    assert (held_for(sim, "zonal"), held_for(sim, "local")) == ("PolicyHold", "PolicyHold")
-    assert len(sim.requests(resource="persistentvolumes")) == 2
-
-    sim.add_node("replacement", zone="z")
-    sim.advance(5)
-    assert set(sim.evicted_at) == {"zonal"}
 
 
 @pytest.mark.parametrize("name", ["hold-local-storage", "respect-budgets"])
@@ -94,7 +66,7 @@ def test_an_operators_copy_of_the_pod_spec_is_not_sent(sim):
 )
 def test_a_certificate_that_a_secret_leaves_empty_is_absent(sim, data, credentials):
     encoded = {key: base64.b64encode(text.encode()).decode() for key, text in data.items()}
-    sim.create({"kind": "Secret", "metadata": {"name": "tls", "namespace": "kube-system"}, "data": encoded})
+    sim.create(secret("tls", {}, hosts="hook") | {"data": encoded})
     sim.add_policy("own", hook={"url": "https://hook", "secretName": "tls"})
     started(sim)
     assert [each.credentials for each in sim.hook.connections] == [credentials]
@@ -151,3 +123,52 @@ def test_an_odd_pod_in_the_namespace_does_not_stop_a_group_being_counted(sim, od
 )
 def test_any_url_can_be_shown_without_its_secrets(url, shown):
     assert without_secrets(url) == shown
+
+
+@pytest.mark.parametrize(
+    ("url", "hosts", "is_sent"),
+    [
+        ("https://hook.example/review", "hook.example", True),
+        ("https://HOOK.example.:8443/review", " other.example , Hook.Example,\n", True),
+        ("https://hook.example/review", "hook.example:443", True),
+        ("https://hook.example:8443/review", "https://hook.example:8443/review", True),
+        ("https://[fd00::1]:8443/review", "fd00::1", True),
+        ("https://[fd00::1]:8443/review", "[fd00::1]:8443", True),
+        ("https://hook.example/review", None, False),
+        ("https://hook.example/review", "", False),
+        ("https://hook.example/review", "*", False),
+        ("https://hook.example/review", "example", False),
+        ("https://hook.example/review", "[,:,//", False),
+        ("https://hook.example.other.example/review", "hook.example", False),
+        ("https://hook.example@other.example/review", "hook.example", False),
+        ("https://other.example/hook.example#hook.example", "hook.example", False),
+        ("https://hook.example:9999/review", "hook.example:8443", False),
+        ("http://hook.ns.svc/review", "https://hook.ns.svc", False),
+    ],
+)
+def test_a_secret_is_used_only_for_a_host_that_it_names(sim, url, hosts, is_sent):
+    sim.create(secret("token", {}, hosts=hosts) | {"data": {"token": base64.b64encode(b"s3cret").decode()}})
+    sim.add_policy("own", hook={"url": url, "secretName": "token", "failurePolicy": "Evict"})
+    sim.add_pod("db", "a")
+    sim.taint("a", "x")
+    started(sim)
+    sim.advance(60)
+    assert (bool(sim.hook.connections), bool(sim.evicted_at)) == (is_sent, is_sent)
+    assert held_for(sim, "db") == (None if is_sent else "PolicyUnusable")
+
+
+@pytest.mark.parametrize("spec", [{"action": "Hold"}, {"hook": {"url": "http://vetoes"}}, {"later": 1}], ids=str)
+def test_no_policy_holds_our_own_replicas(sim, spec):
+    def add(name, app, namespace="taint-system", kind="ReplicaSet"):
+        sim.add_pod(name, "a", namespace=namespace, labels={"app.kubernetes.io/name": app}, owner=owner(kind, name))
+
+    add("evictor", "taint-manager")
+    add("tainter", "node-lifecycle")
+    add("neighbour", "opa")
+    add("namesake", "taint-manager", namespace="default")
+    add("stateful", "taint-manager", kind="StatefulSet")
+    sim.add_policy("all", **spec)
+    sim.hook.by_url["http://vetoes"] = veto()
+    sim.taint("a", "x")
+    started(sim, namespace="taint-system")
+    assert set(sim.evicted_at) == {"evictor", "tainter"}

@@ -113,7 +113,9 @@ def test_failing_to_store_neither_blocks_an_eviction_nor_makes_one_early(sim):
 def test_a_store_that_never_answers_delays_only_the_first_two_seconds(sim):
     sim.add_pod("web", "a")
     sim.taint("a", "x")
-    sim.inject(delay=10**6, resource="configmaps")
+    clocks = {"labelSelector": ",".join(map("=".join, shards.LABELS.items())), "limit": "500"}
+    sim.inject(delay=10**6, resource="configmaps", params=clocks)
+    sim.inject(delay=10**6, resource="configmaps", verb="update")
     started(sim)
     assert sim.evicted_at == {"web": on_time(2)}
 

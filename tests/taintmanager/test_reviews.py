@@ -20,14 +20,15 @@ def node(sim):
 
 def test_the_review_describes_the_pod_and_leaves_out_what_can_hold_secrets(sim):
     sim.add_node("b", ready="False")
+    sim.add_node("c")
     for manifest in local_volume("pv", "a", claim="data"):
         sim.create(manifest)
     volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}, {"name": "tmp", "emptyDir": {}}]
     annotations = {"role": "primary", "kubectl.kubernetes.io/last-applied-configuration": "secret"}
     database = owner("StatefulSet", "db")
     sim.add_pod("db-0", "a", owner=database, volumes=volumes, annotations=annotations, tolerations=[toleration("x", 9)])
-    sim.add_pod("db-1", "b", owner=database)
-    sim.add_pod("db-2", "b", owner=database, ready=False)
+    sim.add_pod("db-1", "c", owner=database)
+    sim.add_pod("db-2", "c", owner=database, ready=False)
     started(sim, HOOKED)
     sim.taint("a", "x", "v")
     sim.advance(20)
@@ -38,7 +39,7 @@ def test_the_review_describes_the_pod_and_leaves_out_what_can_hold_secrets(sim):
         ("emptyDir", None, False),
     ]
     assert review.group.model_dump() == {"name": "default/StatefulSet/db", "ready": 1, "terminating": 0}
-    assert review.cluster.model_dump() == {"nodes": 2, "notReadyNodes": 1}
+    assert review.cluster.model_dump() == {"nodes": 3, "notReadyNodes": 1}
     assert (review.node.zone, review.node.ready, review.taints[0].value) == ("z", "True", "v")
     assert (review.due_since - review.taints[0].since).total_seconds() == 9
 
