@@ -55,6 +55,7 @@ class BackgroundLoop:
         self._loop = asyncio.new_event_loop()
         self._loop.set_default_executor(threads)
         self._probed_at: float | None = None
+        self._pending: set[Future[Any]] = set()
         self._stopped = False
         try:
             threads.submit(self._run)
@@ -68,7 +69,10 @@ class BackgroundLoop:
         return probed_at is not None and time.monotonic() - probed_at > _BLOCKED_SECONDS
 
     def submit(self, coroutine: Coroutine[Any, Any, _T]) -> Future[_T]:
-        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        future = asyncio.run_coroutine_threadsafe(coroutine, self._loop)
+        self._pending.add(future)
+        future.add_done_callback(self._pending.discard)
+        return future
 
     def probe(self) -> None:
         """Start finding out whether the loop still turns."""
@@ -77,6 +81,8 @@ class BackgroundLoop:
             self._loop.call_soon_threadsafe(self._answer_probe)
 
     def stop(self) -> None:
+        for future in self._pending.copy():
+            future.cancel()  # Now, since cancelling one after its loop has closed logs a traceback.
         self._loop.call_soon_threadsafe(self._stop)
 
     def _answer_probe(self) -> None:

@@ -82,10 +82,8 @@ class Pacer:
         self.late = set() if world.settings.rules_only else world.heartbeats.late(now)
         census = zones.census(world.fleet.nodes.values(), self.late)
         current = set()
-        for key, verdict, candidates, waiting_for in (
-            *self._survey_health(census, now),
-            *self._survey_rules(census, now),
-        ):
+        surveyed = *self._survey_health(census, now), *self._survey_rules(census, now)
+        for key, verdict, candidates, waiting_for in surveyed:
             current.add(key)
             lane = self._judge(key, verdict, waiting_for, now)
             lane.line_up(candidates)

@@ -116,10 +116,11 @@ def test_status_and_metrics_show_the_shared_queue_and_the_health_taints_ignore_i
 
     assert [taints(sim, name) for name in names] == [{UNREACHABLE}] + [set()] * 9
     assert [(zone.taint, zone.unhealthy, zone.rate, zone.queue) for zone in replica.controller.report().zones] == [
-        ("rules", 10, 0, tuple(names)),
+        (f"{DEADLOCK},{READONLY}", 10, 0, tuple(names)),
         ("health", 1, 0.1, ()),
     ]
-    assert replica.metric("node_lifecycle_braking", zone="", taint="rules") == 1
-    assert replica.metric("node_lifecycle_queued_nodes", zone="", taint="rules") == 10
+    for key in (DEADLOCK, READONLY):
+        assert replica.metric("node_lifecycle_braking", zone="", taint=key) == 1
+        assert replica.metric("node_lifecycle_queued_nodes", zone="", taint=key) == 5
     assert replica.metric("node_collector_unhealthy_nodes_in_zone", zone="") == 1
     assert replica.metric("node_lifecycle_all_zones_down") == 0

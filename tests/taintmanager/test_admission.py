@@ -140,9 +140,8 @@ def test_an_approval_that_expires_during_the_mark_is_asked_for_again(cluster):
     for name in ("goes", "stays"):
         cluster.add_pod(name, "a")
     add_webhook(cluster, "UPDATE", "pods/status", lambda _: replace(ALLOW, delay=60), failurePolicy="Ignore")
-    hook = cluster.hook(
-        lambda review: veto() if len(hook.reviews("stays")) > 1 and review["pod"]["name"] == "stays" else approve()
-    )
+    approvals = {"goes": [approve(), approve()], "stays": [approve()]}
+    hook = cluster.hook(lambda review: (approvals[review["pod"]["name"]] or [veto()]).pop())
     start(cluster, f"--hook-url={hook.url}")
 
     cluster.taint("a", BROKEN)
