@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shutil
 import ssl
 import subprocess
 from collections.abc import Sequence
@@ -25,6 +26,11 @@ ADMINS = ("system:masters",)
 # etcd asks for no credentials, so it listens on a socket in the private folder. It insists on the form of host:port.
 _ETCD_URL = "unix://etcd.sock:0"
 _ETCD_PEER_URL = "unix://etcd-peer.sock:0"
+_ETCD_MEMBER = (
+    "--data-dir=etcd",
+    f"--initial-advertise-peer-urls={_ETCD_PEER_URL}",
+    f"--initial-cluster=default={_ETCD_PEER_URL}",
+)
 _SYSTEM_NAMESPACES = {"default", "kube-node-lease", "kube-public", "kube-system"}
 
 
@@ -88,16 +94,40 @@ class ControlPlane:
     def restart_etcd(self) -> None:
         """Kill it, if it runs, and wait until the API server is ready again. The data stays."""
         self.etcd.kill()
-        for stale in self.folder.glob("etcd*.sock:0"):
-            stale.unlink()
         self._start_etcd()
+        self._wait_ready()
+
+    def back_up_etcd(self) -> Path:
+        """Save a snapshot for `restore_etcd`."""
+        snapshot = self.workspace.new_file("snapshot", ".db")
+        self._etcdctl("snapshot", "save", str(snapshot))
+        return snapshot
+
+    def restore_etcd(self, snapshot: Path, *, bump_revision: bool = False, restart_apiserver: bool = True) -> None:
+        """Stop the API server, replace etcd's data with the snapshot, and wait until a new API server is ready.
+
+        `bump_revision` leaves what etcdutl's `--bump-revision` and `--mark-compacted` do: a revision above every one
+        from before the restore, and no history. Our etcd is too old for those flags, so it takes a write per revision.
+        """
+        if restart_apiserver:
+            self.apiserver.kill()
+        last_revision = self._next_revision()
+        self.etcd.kill()
+        shutil.rmtree(self.folder / "etcd")
+        self._etcdctl("snapshot", "restore", str(snapshot), *_ETCD_MEMBER)
+        self._start_etcd()
+        if bump_revision:
+            while self._next_revision() < last_revision:
+                pass
+            self.compact()
+        if restart_apiserver:
+            self._start_apiserver()
         self._wait_ready()
 
     def compact(self) -> None:
         """Drop etcd's history. Watches from an old version get 410 once the API server's cache has lost it too."""
         # A write of our own, since etcd refuses to compact twice at one revision.
-        revision = json.loads(self._etcdctl("put", "/sandbox/compaction", "-"))["header"]["revision"]
-        self._etcdctl("compact", "--physical", str(revision))
+        self._etcdctl("compact", "--physical", str(self._next_revision()))
 
     def token_for(self, user: str, groups: Sequence[str] = ADMINS) -> str:
         """A token of a user of that name, or of a ServiceAccount named `system:serviceaccount:NAMESPACE:NAME`."""
@@ -133,21 +163,25 @@ class ControlPlane:
         command = [str(program("etcdctl")), f"--endpoints={_ETCD_URL}", "--write-out=json", "--command-timeout=60s"]
         return _output_of([*command, *arguments], cwd=self.folder, env={"ETCDCTL_API": "3"})
 
+    def _next_revision(self) -> int:
+        """Write to a key that Kubernetes does not use, and return the revision of that write."""
+        return int(json.loads(self._etcdctl("put", "/sandbox/revision", "-"))["header"]["revision"])
+
     def _start_server(self, name: str, flags: Sequence[str]) -> Process:
         # etcd 3.4 wants to be told that it may run on Arm.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
         return Process(name, *self.workspace.spawn(name, [program(name), *flags], env=env, cwd=self.folder))
 
     def _start_etcd(self) -> None:
+        for stale in self.folder.glob("etcd*.sock:0"):
+            stale.unlink()
         self.etcd = self._start_server(
             "etcd",
             [
-                "--data-dir=etcd",
+                *_ETCD_MEMBER,
                 f"--listen-client-urls={_ETCD_URL}",
                 f"--advertise-client-urls={_ETCD_URL}",
                 f"--listen-peer-urls={_ETCD_PEER_URL}",
-                f"--initial-advertise-peer-urls={_ETCD_PEER_URL}",
-                f"--initial-cluster=default={_ETCD_PEER_URL}",
                 "--unsafe-no-fsync",
                 "--election-timeout=500",
                 f"--quota-backend-bytes={8 << 30}",
