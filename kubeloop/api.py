@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter
 from kubeloop.clock import Clock
 from kubeloop.contact import Contact
 from kubeloop.errors import ApiError, Withheld
+from kubeloop.nesting import at_any_depth
 from kubeloop.pacing import TokenBucket
 from kubeloop.wire import Request, Transport
 
@@ -39,8 +40,8 @@ class Page(msgspec.Struct):
 def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
     """An answer as `view`. Resource versions arrive as strings and may be declared as integers."""
     try:
-        return msgspec.json.decode(raw, type=view, strict=False)
-    except (msgspec.DecodeError, RecursionError) as error:
+        return at_any_depth(lambda text: msgspec.json.decode(text, type=view, strict=False), raw)
+    except msgspec.DecodeError as error:
         raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
 
 

@@ -5,8 +5,10 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from kubeloop.api import decode
 from kubeloop.errors import ApiError
 from kubeloop.logs import Log
+from kubeloop.nesting import at_any_depth
 
 log = Log(__name__)
 
@@ -23,7 +25,7 @@ class Parser(Generic[T]):
 
     def __call__(self, raw: msgspec.Raw) -> T | None:
         try:
-            return self._parse(raw)
+            return at_any_depth(self._parse, raw)
         except (ApiError, ValueError, OverflowError) as error:
             name = _name(raw)
             if name not in self._reported:
@@ -38,8 +40,8 @@ class Parser(Generic[T]):
 
 def _name(raw: msgspec.Raw) -> str:
     try:
-        metadata = msgspec.json.decode(raw, type=_Named).metadata
-    except msgspec.DecodeError:
+        metadata = decode(raw, _Named).metadata
+    except ApiError:
         return "unknown"
     return f"{metadata.namespace}/{metadata.name}".lstrip("/")
 

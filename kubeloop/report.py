@@ -18,6 +18,7 @@ from kubeloop.credentials import default_namespace
 from kubeloop.election import Lease
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.logs import Log
+from kubeloop.nesting import shallow
 from kubeloop.objects import LEASES, View
 from kubeloop.wire import resource_path
 
@@ -88,7 +89,7 @@ async def _find_in(api: Api, name: str, namespace: str | None) -> Leader | None:
     async for raw in api.items(path, {"fieldSelector": f"metadata.name={name}-status"}):
         stored = decode(raw, configmaps.ConfigMap)
         try:
-            report = msgspec.json.decode(stored.data.get(_KEY, ""), type=Report)
+            report = msgspec.json.decode(shallow(stored.data.get(_KEY, "").encode()), type=Report)
         except msgspec.DecodeError:
             continue
         home = stored.metadata.namespace

@@ -15,6 +15,7 @@ import msgspec
 from kubeloop.api import Api
 from kubeloop.errors import ApiError
 from kubeloop.logs import Log
+from kubeloop.nesting import at_any_depth
 from kubeloop.objects import Identity, View
 from kubeloop.pacing import persistently
 from kubeloop.wire import Request
@@ -63,11 +64,11 @@ async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Chan
         changes: list[Change | int] = []
         for line in lines:
             try:
-                event = _envelope(line)
+                event = at_any_depth(_envelope, line)
                 if event.type == "ERROR":
                     yield changes
                     raise ApiError.from_body(0, bytes(event.object))
-                header = read_header(event.object)
+                header = read_header(event.object)  # One level less deep than the event, so it cannot be too deep.
             except msgspec.DecodeError as error:
                 raise ApiError(410, f"a watch event was lost: {error}") from error
             is_bookmark = event.type == "BOOKMARK"
