@@ -8,6 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
@@ -34,7 +35,8 @@ class Report(View, frozen=True):
     identity: str
     version: str
     elected: bool
-    written_at: float
+    written_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+    """Unix time, within what `datetime` can show."""
     state: msgspec.Raw
     """The controller's own part, as JSON."""
 
