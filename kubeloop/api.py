@@ -5,7 +5,7 @@ Nothing is retried here. Whoever asked must decide afresh whether the request is
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import msgspec
 from prometheus_client import CollectorRegistry, Counter
@@ -13,9 +13,12 @@ from prometheus_client import CollectorRegistry, Counter
 from kubeloop.clock import Clock
 from kubeloop.contact import Contact
 from kubeloop.errors import ApiError, Withheld
+from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
 from kubeloop.pacing import TokenBucket
 from kubeloop.wire import Request, Transport
+
+log = Log(__name__)
 
 T = TypeVar("T")
 
@@ -61,12 +64,30 @@ class Api:
         self.contact = Contact(clock)
         self.may_write: Callable[[], bool] = lambda: False
         """The fence. It stays shut on a standby, in a dry run and in the commands for people."""
+        self.restore_checks: list[asyncio.Event] = []
+        """Writes wait for these. A watch clears its own while it has yet to rule out a restore of etcd."""
+        self.restored = asyncio.Event()
+        """Set once etcd is known to have been restored from a backup. Nothing learned before can be trusted."""
         self._slots = asyncio.Semaphore(CONCURRENCY)
         self._limit = TokenBucket(qps, burst or max(1, round(qps))) if qps > 0 else None
         self._paused_until = 0.0
         self._requests = Counter(
             "rest_client_requests", "Requests to the API server.", ["method", "code"], registry=registry
         )
+
+    def report_restore(self, path: str, *, seen: int, found: int) -> NoReturn:
+        """Stop all writes, and have the runtime start afresh. Raises ApiError, so that the answer is not used."""
+        if not self.restored.is_set():
+            log.warning(
+                "resource versions went back, as after a restore of etcd, so starting afresh",
+                path=path,
+                seen=seen,
+                found=found,
+                cure="restart any API server that ran during the restore",
+            )
+        self.may_write = lambda: False
+        self.restored.set()
+        raise ApiError(0, "resource versions went back")
 
     async def get(self, path: str, params: Mapping[str, str] | None = None) -> bytes:
         return await self.send(Request("GET", path, params or {}), _READ_SECONDS)
@@ -117,9 +138,13 @@ class Api:
         def check() -> None:
             if not self.may_write():
                 raise Withheld("this process does not lead")
+            if not all(checked.is_set() for checked in self.restore_checks):
+                raise Withheld("etcd may have been restored from a backup")
             if guard is not None and not guard():
                 raise Withheld("the reason for the write has lapsed")
 
+        for checked in self.restore_checks:
+            await checked.wait()
         check()
         kind = content_type or ("application/strategic-merge-patch+json" if method == "PATCH" else "application/json")
         request = Request(method, path, params or {}, msgspec.json.encode(body), content_type=kind, before_send=check)

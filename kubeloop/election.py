@@ -44,6 +44,10 @@ class Lease(View, frozen=True):
     metadata: dict[str, Any]
     spec: LeaseSpec = LeaseSpec()
 
+    @property
+    def version(self) -> int:
+        return int(self.metadata.get("resourceVersion", 0))
+
 
 class Election:
     def __init__(self, api: Api, *, namespace: str, name: str, identity: str, timing: Timing) -> None:
@@ -152,6 +156,8 @@ class Election:
     async def _send(self, method: str, path: str, lease: Lease | None) -> None:
         request = Request(method, path, body=msgspec.json.encode(lease) if lease else None, reserved=True)
         answer = decode(await self._api.send(request, self._timing.renew_deadline / 2), Lease)
+        if self._lease and answer.version < self._lease.version:
+            self._api.report_restore(self._path, seen=self._lease.version, found=answer.version)
         if self._lease is None or answer.spec != self._lease.spec:
             if self._has_failed:  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
                 self._api.contact.end_silence(self._now() - self._changed_at)

@@ -36,11 +36,8 @@ class Informer(Generic[T]):
         After a list it runs for every object, changed or not, with `relisting` set. An `optional` resource may not
         be installed: a 404, and nothing else, then means that there are none.
         """
-        self._api = api
-        self._path = path
         self._parse = Parser(parse, path)
         self._on_change = on_change
-        self._params = params
         self._optional = optional
         self.items: dict[str, T] = {}
         self.loaded = asyncio.Event()
@@ -57,7 +54,7 @@ class Informer(Generic[T]):
         items: dict[str, T] = {}
         version = None
         try:
-            async for page in self._api.pages(self._path, self._params):
+            async for page in self.watch.pages():
                 version = page.metadata.version
                 items.update((item.name, item) for item in map(self._parse, page.items or ()) if item is not None)
         except ApiError as error:

@@ -60,7 +60,9 @@ class NodePods(Generic[T]):
         self._lists: WorkQueue[str] = WorkQueue(api.clock)
         self._following = asyncio.Event()
         self._era = 0
+        self._interruptions = 0
         self.watch = Watch(api, _PODS, relist=self._restart, apply=self._apply, is_busy=True)
+        self.watch.on_connected = self._connected
         self.on_listed: Callable[[str], None] = lambda node: None
         self.on_event: Callable[[Change], None] = lambda change: None
         """Sees every event first, whatever its node."""
@@ -118,10 +120,19 @@ class NodePods(Generic[T]):
         query = {"fieldSelector": _NO_NODE, "resourceVersion": "0"}
         [version] = [page.metadata.version async for page in self._api.pages(_PODS, query)]
         self._era += 1
-        for node in self._nodes:
-            self._lists.add(node)
+        self._list_all()
         self._following.set()
         return version
+
+    def _connected(self) -> None:
+        # etcd may have been restored from a backup during an interruption, and only a list can tell.
+        if self._interruptions != self.watch.interruptions:
+            self._list_all()
+
+    def _list_all(self) -> None:
+        self._interruptions = self.watch.interruptions
+        for node in self._nodes:
+            self._lists.add(node)
 
     async def _list(self, node: str) -> None:
         if (tracked := self._nodes.get(node)) is None:
@@ -155,14 +166,21 @@ class NodePods(Generic[T]):
         self.on_listed(node)
 
     async def _read(self, node: str) -> tuple[dict[str, T], int]:
+        """A list that is no older than anything we have seen. If it shows older versions, etcd has been restored."""
         selector = {"fieldSelector": f"spec.nodeName={node}"}
-        reached = {"resourceVersion": str(self.watch.version), "resourceVersionMatch": "NotOlderThan"}
+        known = {uid: pod.version for uid, pod in self.on(node).items()}
+        reached = max([self.watch.version, *known.values()])
+        not_older = {"resourceVersion": str(reached), "resourceVersionMatch": "NotOlderThan"}
         try:
-            return await self._read_pages(selector | reached)
+            pods, version = await self._read_pages(selector | not_older)
         except ApiError as error:
             if not error.is_version_too_large:
                 raise
-            return await self._read_pages(selector)
+            pods, version = await self._read_pages(selector)
+        for seen, found in [(reached, version), *((known.get(uid, 0), pod.version) for uid, pod in pods.items())]:
+            if found < seen:
+                self._api.report_restore(_PODS, seen=seen, found=found)
+        return pods, version
 
     async def _read_pages(self, query: Mapping[str, str]) -> tuple[dict[str, T], int]:
         pods: dict[str, T] = {}

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, ProcessCollector, disable_created_metrics, generate_latest
@@ -15,11 +15,13 @@ log = Log(__name__)
 
 
 @contextlib.asynccontextmanager
-async def serving(runtime: Runtime, host: str, port: int) -> AsyncIterator[None]:
+async def serving(current: Callable[[], Runtime], host: str, port: int) -> AsyncIterator[None]:
+    """`current` gives the runtime, which is replaced when the process starts afresh."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
-    ProcessCollector(registry=runtime.registry)
+    process = ProcessCollector(registry=None)
 
     async def answer(request: web.BaseRequest) -> web.Response:
+        runtime = current()
         match request.path:
             case "/readyz" if not runtime.is_ready:
                 return web.Response(status=503, text="the caches are not loaded yet\n")
@@ -27,7 +29,7 @@ async def serving(runtime: Runtime, host: str, port: int) -> AsyncIterator[None]
                 return web.Response(text="ok\n")
             case "/metrics":
                 headers = {"Content-Type": CONTENT_TYPE_PLAIN_0_0_4}
-                return web.Response(body=generate_latest(runtime.registry), headers=headers)
+                return web.Response(body=generate_latest(runtime.registry) + generate_latest(process), headers=headers)
         return web.Response(status=404, text="try /healthz, /readyz or /metrics\n")
 
     runner = web.ServerRunner(web.Server(answer, access_log=None), shutdown_timeout=1)

@@ -3,6 +3,7 @@
 import asyncio
 import asyncio.sslproto
 import contextlib
+import dataclasses
 import gc
 import secrets
 import signal
@@ -42,7 +43,7 @@ def run_controller(
     options = Options(
         name=name,
         event_source=event_source,
-        identity=f"{socket.gethostname()}_{secrets.token_hex(6)}",
+        identity=_new_identity(),
         namespace=flags["namespace"] or default_namespace(),
         version=version("kube-taint-manager"),
         dry_run=flags["dry_run"],
@@ -88,8 +89,15 @@ async def _serve(options: Options, build: Callable[[Runtime], Controller], flags
     async with _connected(options.name, flags["kubeconfig"], flags["context"]) as transport:
         runtime = Runtime(options, transport, Clock(time.time()))
         controller = build(runtime)
-        async with probes.serving(runtime, *flags["http_address"]):
-            await runtime.run(controller, stop)
+        async with probes.serving(lambda: runtime, *flags["http_address"]):
+            while await runtime.run(controller, stop):  # etcd has been restored from a backup.
+                runtime = Runtime(dataclasses.replace(options, identity=_new_identity()), transport, Clock(time.time()))
+                controller = build(runtime)
+                gc.collect()  # Free the old caches before the new ones fill.
+
+
+def _new_identity() -> str:
+    return f"{socket.gethostname()}_{secrets.token_hex(6)}"
 
 
 @contextlib.asynccontextmanager

@@ -104,19 +104,27 @@ class Runtime:
         for resource, watch in watches.items():
             self._staleness.labels(resource).set_function(lambda watch=watch: self.clock.now() - watch.heard_at)  # type: ignore[misc]
 
-    async def run(self, controller: Controller, stop: asyncio.Event) -> None:
-        """Until `stop` is set. Then work ends first, events are flushed, and the Lease is released last."""
+    async def run(self, controller: Controller, stop: asyncio.Event) -> bool:
+        """Until `stop` is set. Then work ends first, events are flushed, and the Lease is released last.
+
+        If etcd is restored from a backup, it ends without another write and returns True. The caller must then start
+        afresh: with a new runtime and controller, and a new identity, since the restored Lease may name the old one.
+        """
         async with asyncio.TaskGroup() as tasks:
             recording = tasks.create_task(self.events.run())
             working = tasks.create_task(self._work(controller))
-            await stop.wait()
-            log.info("stopping")
+            endings = [tasks.create_task(event.wait()) for event in (stop, self.api.restored)]
+            await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
+            if stop.is_set():
+                log.info("stopping")
             working.cancel()
             await asyncio.wait([working])
-            await self.events.flush(_FLUSH_SECONDS)
-            recording.cancel()
-        if self._election:
+            await self.events.flush(0 if self.api.restored.is_set() else _FLUSH_SECONDS)
+            for task in (recording, *endings):
+                task.cancel()
+        if self._election and not self.api.restored.is_set():
             await self._election.release()
+        return not stop.is_set()
 
     async def learn_time(self) -> None:
         """Ask until the server's second changes, which pins its calendar down. It takes at most about a second."""

@@ -3,6 +3,10 @@
 A watch that ends or breaks resumes from its last version, so no change is missed. Only a 410, or a request from the
 owner, leads to a new list. The server is asked to end each watch within seconds; one that it does not end is a
 silent connection, and is dropped.
+
+The server does not say when etcd has been restored from a backup. It accepts a watch from a version that it has not
+reached, and sends nothing. But a restore stops every API server, so it interrupts every watch. An interrupted watch
+therefore compares a list with the versions that it has seen before it resumes, and writes wait until it has.
 """
 
 import asyncio
@@ -12,7 +16,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from kubeloop.api import Api
+from kubeloop.api import Api, Page, decode
 from kubeloop.errors import ApiError
 from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
@@ -44,6 +48,10 @@ class Header(View, frozen=True):
 
     metadata: Identity = Identity()
     spec: _Placement = _Placement()
+
+
+class _Listed(View, frozen=True):
+    metadata: Identity = Identity()
 
 
 class Change(NamedTuple):
@@ -105,11 +113,37 @@ class Watch:
         self._list_requests = 0
         self._deadline: asyncio.Timeout | None = None
         self._complained_at = float("-inf")
+        self._versions: dict[str, int] | None = None
+        """Of each object, by name. Kept only for an owner that lists with `pages`."""
+        self._checked = asyncio.Event()
+        """Clear from an interruption until a restore of etcd has been ruled out."""
+        self._checked.set()
+        api.restore_checks.append(self._checked)
         self.version = 0
         self.heard_at = api.clock.now()
         """When the server last showed that the cache was current. During a relist, still the time before it."""
         self.on_connected: Callable[[], None] = lambda: None
-        api.contact.on_regained.append(self.reconnect)
+        self.interruptions = 0
+        """When this grows, an owner that does not list with `pages` must look for a restore of etcd itself."""
+        api.contact.on_regained += [self._interrupt, self.reconnect]
+
+    async def pages(self) -> AsyncIterator[Page]:
+        """A consistent list. If it contradicts what we had seen before asking for it, etcd has been restored."""
+        known, reached = dict(self._versions or {}), self.version
+        listed: dict[str, int] = {}
+        async for page in self._api.pages(self._path, self._params):
+            if page.metadata.version < reached:
+                self._api.report_restore(self._path, seen=reached, found=page.metadata.version)
+            for raw in page.items or ():
+                metadata = decode(raw, _Listed).metadata
+                seen = known.get(metadata.name, 0)
+                listed[metadata.name] = found = metadata.resource_version
+                # We saw every change up to `reached`, so an object can only differ by a change after that.
+                if found != seen and found <= reached:
+                    self._api.report_restore(f"{self._path}/{metadata.name}", seen=seen, found=found)
+            yield page
+        newer = {name: version for name, version in (self._versions or {}).items() if version > page.metadata.version}
+        self._versions = listed | newer
 
     def reconnect(self) -> None:
         """Drop the connection, which may be stalled, and resume on a new one."""
@@ -129,21 +163,48 @@ class Watch:
 
     async def _round(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
+        interruptions = self.interruptions
+        has_lost_objects = not self._must_list and not self._checked.is_set() and await self._check()
         installed = not self._must_list or await self._list()
-        if installed and self._must_list:
+        if (installed and self._must_list) or interruptions != self.interruptions:
             return
+        self._checked.set()
+        # If they were deleted, the watch will say so. If a restore undid their creation, only a list afterwards can.
+        self._must_list |= has_lost_objects
+        overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
-            async with asyncio.timeout(seconds + _OVERDUE_SECONDS if installed else None) as self._deadline:
+            async with asyncio.timeout_at(overdue_at) as self._deadline:
                 await (self._follow(seconds) if installed else asyncio.sleep(_ABSENT_SECONDS))
         except TimeoutError:
             log.debug("dropped a watch", path=self._path)
+            if self._deadline and self._deadline.when() == overdue_at:  # And not brought forward by `reconnect`.
+                self._interrupt()
         except ApiError as error:
             if error.status not in (404, 410) and not error.is_version_too_large:
+                if error.status == 0 or error.status >= 500:
+                    self._interrupt()
                 raise
             log.info("a watch cannot resume, so listing again", path=self._path, cause=error)
             self._must_list = True
         finally:
             self._deadline = None
+
+    def _interrupt(self) -> None:
+        self.interruptions += 1
+        if self._versions is not None:
+            self._checked.clear()
+
+    async def _check(self) -> bool:
+        """Look for a restore of etcd, leaving the owner's cache as it is. Returns whether any object is gone."""
+        before = set(self._versions or ())
+        try:
+            async for _ in self.pages():
+                pass
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            self._must_list = True
+        return not before.issubset(self._versions or ())
 
     async def _list(self) -> bool:
         started, requests = self._api.clock.now(), self._list_requests
@@ -171,7 +232,12 @@ class Watch:
                     if isinstance(change, int):
                         self.version = change
                     else:
-                        self.version = change.header.metadata.resource_version
+                        metadata = change.header.metadata
+                        self.version = metadata.resource_version
+                        if self._versions is not None:
+                            self._versions[metadata.name] = self.version
+                            if change.deleted:
+                                del self._versions[metadata.name]
                         self._apply(change)
                 if changes:
                     self.heard_at = min(now(), opened + seconds)

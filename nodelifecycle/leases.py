@@ -77,7 +77,7 @@ class Leases:
     async def _relist(self) -> int:
         version = 0
         missing = set(self._heartbeats.leases)
-        async for page in self._api.pages(_PATH):
+        async for page in self.watch.pages():
             version = page.metadata.version
             for lease in filter(None, map(self._parse, page.items or ())):
                 name, lease_version = lease.metadata.name, lease.metadata.resource_version

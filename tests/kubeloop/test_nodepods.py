@@ -1,10 +1,12 @@
 import json
 import random
+from unittest.mock import Mock
 
 import pytest
 
 from kubeloop.nodepods import NodePods
 from tests.kubeloop.support import parse
+from tests.sim.server import Refusal
 
 
 class Pods(NodePods):
@@ -74,10 +76,11 @@ def test_a_watch_that_lags_behind_the_list_brings_no_pod_back(sim):
     assert pods.is_listed("a") and pods.changes == []
 
 
-def test_a_version_that_the_servers_cache_has_not_reached_falls_back_to_a_consistent_list(sim):
+def test_a_version_that_the_servers_cache_has_not_reached_falls_back_to_a_consistent_list(sim, monkeypatch):
     sim.add_pod("web", "a")
     pods = Pods(sim)
-    pods.watch.version += 100
+    too_large = Refusal(504, "Too large resource version", [{"reason": "ResourceVersionTooLarge"}])
+    monkeypatch.setattr(sim.server, "_cached", Mock(side_effect=too_large))
     pods.track("a")
     sim.advance(0.1)
     assert pods.names("a") == {"web"}

@@ -46,7 +46,7 @@ def test_bookmarks_let_a_quiet_watch_outlast_a_compaction(sim):
 
 
 @pytest.mark.parametrize("outage", [0, 40])
-def test_a_broken_watch_resumes_with_no_list_and_no_change_missed(sim, outage):
+def test_a_broken_watch_resumes_with_no_change_missed(sim, outage):
     cache = Cache(sim)
     cache.link.refuse()
     sim.add_node("a")
@@ -55,7 +55,6 @@ def test_a_broken_watch_resumes_with_no_list_and_no_change_missed(sim, outage):
     cache.link.resume()
     sim.advance(3.5)
     assert cache.names_changed() == [(None, "a"), ("a", None)]
-    assert len(sim.requests(verb="list")) == 1
 
 
 @pytest.mark.parametrize("how", ["inside the stream", "as the status"])

@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import copy
+import dataclasses
 import itertools
 import logging
 import math
@@ -53,7 +54,14 @@ class Replica:
         context.run(PROCESS.set, self.identity)
         self.runtime = Runtime(options, self.link, Clock(sim.wall() + skew))
         self.controller = context.run(build, self.runtime)
-        self.task = sim.spawn(self.runtime.run(self.controller, self._stop), context=context)
+        self.task = sim.spawn(self._run(build, lambda: Clock(sim.wall() + skew)), context=context)
+
+    async def _run(self, build, new_clock):
+        """Starts afresh after a restore of etcd, as `kubeloop.process` does. Only the Lease sees the new identity."""
+        while await self.runtime.run(self.controller, self._stop):
+            options = dataclasses.replace(self.runtime.options, identity=f"{self.runtime.options.identity}+")
+            self.runtime = Runtime(options, self.link, new_clock())
+            self.controller = build(self.runtime)
 
     @property
     def is_running(self):
