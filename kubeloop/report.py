@@ -8,6 +8,7 @@ import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Annotated
 
 import msgspec
 
@@ -18,6 +19,7 @@ from kubeloop.credentials import default_namespace
 from kubeloop.election import Lease
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.logs import Log
+from kubeloop.nesting import shallow
 from kubeloop.objects import LEASES, View
 from kubeloop.wire import resource_path
 
@@ -33,7 +35,8 @@ class Report(View, frozen=True):
     identity: str
     version: str
     elected: bool
-    written_at: float
+    written_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
+    """Unix time, within what `datetime` can show."""
     state: msgspec.Raw
     """The controller's own part, as JSON."""
 
@@ -88,7 +91,7 @@ async def _find_in(api: Api, name: str, namespace: str | None) -> Leader | None:
     async for raw in api.items(path, {"fieldSelector": f"metadata.name={name}-status"}):
         stored = decode(raw, configmaps.ConfigMap)
         try:
-            report = msgspec.json.decode(stored.data.get(_KEY, ""), type=Report)
+            report = msgspec.json.decode(shallow(stored.data.get(_KEY, "").encode()), type=Report)
         except msgspec.DecodeError:
             continue
         home = stored.metadata.namespace
