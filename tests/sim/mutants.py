@@ -1,56 +1,6 @@
-"""The controllers with one safeguard taken out, to show that the simulation would notice.
+"""The controllers with one safeguard taken out, to show that the simulation would notice."""
 
-Each is an edit to a function's source, compiled and swapped in for a while. When that source changes, `applied` says
-which edit to bring up to date.
-"""
-
-import contextlib
-import inspect
-import pkgutil
-import textwrap
-from typing import NamedTuple
-from unittest import mock
-
-
-class Edit(NamedTuple):
-    function: str
-    old: str
-    new: str
-
-    @contextlib.contextmanager
-    def applied(self):
-        function = pkgutil.resolve_name(self.function)
-        source = textwrap.dedent(inspect.getsource(function))
-        assert self.old in source, f"tests/sim/mutants.py is out of date: {self.function} no longer has {self.old!r}"
-        exec(source.replace(self.old, self.new), function.__globals__, made := {})
-        original, function.__code__ = function.__code__, made[function.__name__].__code__
-        try:
-            yield
-        finally:
-            function.__code__ = original
-
-
-class Swap(NamedTuple):
-    target: str
-    value: object
-
-    def applied(self):
-        return mock.patch(self.target, self.value)
-
-
-class Mutant:
-    def __init__(self, seed, kinds, *changes):
-        """The story of `seed`, or else a later one of its theme, should end in a violation of one of `kinds`."""
-        self.seed = seed
-        self.kinds = set(kinds.split())
-        self._changes = changes
-
-    @contextlib.contextmanager
-    def applied(self):
-        with contextlib.ExitStack() as stack:
-            for change in self._changes:
-                stack.enter_context(change.applied())
-            yield
+from tests.sim.mutation import Edit, Mutant, Swap
 
 
 async def _nothing_interrupted(*_):
@@ -62,16 +12,18 @@ async def _no_wait(*_):
 
 
 _UNDUE = "not-due early"
+_FIND_LOST = "taintmanager.policy.lost:find_lost"
+_REVIEWS = "taintmanager.review:Reviews."
 _EVICTIONS = "taintmanager.eviction:Evictions."
 _UNCONDITIONAL_MARK = Edit("taintmanager.conditions:status_patch", '"metadata": metadata, ', "")
-_UNCONDITIONAL_DELETE = Edit(_EVICTIONS + "_write", "marked.path(), options", "marked.path(), {}")
+_UNCONDITIONAL_DELETE = Edit("taintmanager.deletion:remove", "pod, options,", "pod, options if by_eviction else {},")
 
 MUTANTS = {
     "node-reread": Mutant(151, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
     "policy-reread": Mutant(
         73,
         "held early unapproved",
-        Edit("taintmanager.look:Look.confirm", "world.policies.items != fresh_policies", "False"),
+        Edit("taintmanager.look:Look.confirm", "world.policies.in_force != fresh_policies", "False"),
     ),
     "mark-preconditions": Mutant(32, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
     "delete-preconditions": Mutant(86, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
@@ -130,4 +82,87 @@ MUTANTS = {
         Swap("nodelifecycle.sight.Sight.observed", lambda self, now: now),
         Swap("nodelifecycle.sight.Sight.may_judge", lambda self, now: True),
     ),
+    # The brake.
+    "few-fast-nodes": Mutant(0, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
+    "shared-pace": Mutant(0, "too-fast", Edit("taintmanager.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")),
+    "full-speed": Mutant(0, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
+    # Who counts in a group.
+    "group-selector": Mutant(
+        0, "quorum", Edit("taintmanager.groups:Group.has", " and selects(self.selector, pod.labels)", "")
+    ),
+    "several-group-labels": Mutant(
+        0, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
+    ),
+    "member-node-ready": Mutant(
+        0, "quorum", Edit("taintmanager.groups:read_counts", "sum(node in nodes for node in placed)", "len(placed)")
+    ),
+    "member-node-fails-in-review": Mutant(
+        0, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
+    ),
+    # Policies that are lost, unreadable, or not meant for the pod.
+    "lost-policies": Mutant(0, "held", Edit(_FIND_LOST, "for record in doubtful", "for record in ()")),
+    "terminating-definition": Mutant(
+        0, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
+    ),
+    "stored-policies": Mutant(0, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
+    "definition-uid": Mutant(0, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
+    "deleted-policy-releases": Mutant(0, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
+    "unknown-fields": Mutant(
+        0,
+        "held",
+        Edit("taintmanager.policy.parsing:parse_policy", "bytes(whole))", 'bytes(whole), extra="ignore")'),
+    ),
+    "own-replicas": Mutant(0, "late missed", Swap("taintmanager.rescue.is_own_replica", lambda *_: False)),
+    "mirror-pods": Mutant(0, "not-due", Swap("taintmanager.objects.Pod.is_mirror", False)),
+    "others-conditions": Mutant(
+        0, "foreign-condition", Swap("taintmanager.conditions._sparing_others", lambda pod, wanted, namespace: wanted)
+    ),
+    # Volumes that are not local.
+    "sockets": Mutant(0, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
+    "volatile-paths": Mutant(
+        0, "late missed", Edit("taintmanager.volumes:_holds_no_data", "is_socket or _", "is_socket or False and _")
+    ),
+    "read-only-mounts": Mutant(0, "late missed", Edit("taintmanager.volumes:_tie", "volume.is_read_only or ", "")),
+    "zonal-disks": Mutant(0, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
+    # Hooks that fail.
+    "unreached-try": Mutant(
+        0, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
+    ),
+    "hook-known-down": Mutant(0, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
+    "outage-length": Mutant(0, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
+    "outage-rounds": Mutant(
+        0, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
+    ),
+    "answer-ends-outage": Mutant(
+        0, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")
+    ),
+    "veto-outlasts-outage": Mutant(
+        0,
+        "unapproved",
+        Edit("taintmanager.rescue:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
+    ),
+    # Busy pods and admission webhooks.
+    "eviction-for-busy-pods": Mutant(0, "late missed", Swap("taintmanager.eviction._CONFLICTS", 10**9)),
+    "eviction-preconditions": Mutant(
+        0,
+        _UNDUE + " unapproved held",
+        Edit("taintmanager.deletion:remove", "pod, options,", "pod, {} if by_eviction else options,"),
+    ),
+    "labels-as-reviewed": Mutant(
+        0, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
+    ),
+    "slow-mark-stays": Mutant(0, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
+    "real-eviction-after-webhook": Mutant(
+        0, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
+    ),
+    "dry-run-in-query": Mutant(0, _UNDUE + " held", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
+    # Asking again.
+    "change-ends-veto": Mutant(0, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
+    "pause-after-change": Mutant(0, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
+    "answer-outlasts-edit": Mutant(
+        0,
+        "too-soon late",
+        Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
+    ),
+    "new-hook-discards-answer": Mutant(0, "unapproved late", Swap("taintmanager.settings.HookSpec.identity", ())),
 }

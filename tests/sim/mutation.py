@@ -1,0 +1,65 @@
+"""How a safeguard is taken out of the controllers.
+
+Each change is an edit to a function's source, compiled and swapped in for a while. When that source changes, `applied` says
+which edit to bring up to date.
+"""
+
+import contextlib
+import inspect
+import pkgutil
+import textwrap
+from typing import NamedTuple
+from unittest import mock
+
+
+class Edit(NamedTuple):
+    function: str
+    old: str
+    new: str
+
+    @contextlib.contextmanager
+    def applied(self):
+        function = pkgutil.resolve_name(self.function)
+        source = textwrap.dedent(inspect.getsource(function))
+        assert self.old in source, f"tests/sim/mutants.py is out of date: {self.function} no longer has {self.old!r}"
+        exec(source.replace(self.old, self.new), function.__globals__, made := {})
+        original, function.__code__ = function.__code__, made[function.__name__].__code__
+        try:
+            yield
+        finally:
+            function.__code__ = original
+
+
+class Swap(NamedTuple):
+    target: str
+    value: object
+
+    def applied(self):
+        return mock.patch(self.target, self.value)
+
+
+class _Changes:
+    def __init__(self, changes):
+        self._changes = changes
+
+    @contextlib.contextmanager
+    def applied(self):
+        with contextlib.ExitStack() as stack:
+            for change in self._changes:
+                stack.enter_context(change.applied())
+            yield
+
+
+class Mutant(_Changes):
+    def __init__(self, seed, kinds, *changes):
+        """The story of `seed`, or else a later one of its theme, should end in a violation of one of `kinds`."""
+        super().__init__(changes)
+        self.seed = seed
+        self.kinds = set(kinds.split())
+
+
+class Scripted(_Changes):
+    def __init__(self, test, *changes):
+        """For a safeguard that no random story reaches. `test`, a pytest node ID under tests/, should fail."""
+        super().__init__(changes)
+        self.test = test
