@@ -14,6 +14,7 @@ INTENDED = {
         "evicted as DeletionByTaintManager", "Job failure policies read the reason, and the first cause is the true one"
     ),
     "terminating": Difference(_EVICTED, "A second delete changes nothing, and the mark would name a false cause"),
+    "mirror": Difference(_EVICTED, "Deleting it does not stop the static pod, and its kubelet posts it again"),
     "ready-node": Difference(_EVICTED, "The taint is about to go, or its tainter is down. The node is healthy"),
     "refused": Difference(
         _STILL_THERE, "The built-in gives up after five quick tries. Ours retries while a pod is due"

@@ -146,6 +146,14 @@ def _(scene: Scene, _: Service) -> Seen:
     return scene.stays(until=8)
 
 
+@MATCHING.row("mirror", "A mirror pod is left alone")
+def _(scene: Scene, _: Service) -> Seen:
+    scene.add_pod(annotations={"kubernetes.io/config.mirror": "5f1c"})
+    scene.begin()
+    scene.taint()
+    return scene.stays(until=8)
+
+
 @MATCHING.row("ready-node", "A health taint on a node that is Ready evicts nothing")
 def _(scene: Scene, _: Service) -> Seen:
     scene.add_pod(toleration(UNREACHABLE, 2))

@@ -1,4 +1,4 @@
-# Keeps pods whose data would stay behind on the node.
+# Keeps pods that write data which would stay behind on the node.
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:

@@ -1,6 +1,7 @@
 # Asks Open Policy Agent over TLS, and stops waiting for its approval after six hours. While the Secret is missing,
 # the pods are held for those six hours too:
 #   kubectl -n taint-system create secret generic opa --from-file=ca.crt --from-file=token
+#   kubectl -n taint-system annotate secret opa taintmanager.dev/hook-hosts=opa.policy.svc
 apiVersion: taintmanager.dev/v1alpha1
 kind: EvictionPolicy
 metadata:

@@ -21,6 +21,7 @@ class Policies(Informer[Policy]):
     def __init__(self, api: Api, forgotten: Container[str], on_change: Callable[[], None]) -> None:
         """`on_change` runs when `in_force` has changed."""
         super().__init__(api, resource_path(RESOURCE, group=GROUP), _parse, self._changed, optional=True)
+        self._api = api
         self._forgotten = forgotten
         self._in_force_changed = on_change
         self._definition = ""

@@ -131,6 +131,11 @@ def test_the_dashboard_the_alerts_and_the_manual_match_what_the_processes_export
 
     kubelets.recover("a")
     wait_for(lambda: "cancelled an eviction" in services["taint-manager"].logs())
+    cluster.add_node("retired", taints=[objects.taint("example.com/retired")])
+    cluster.add_pod("orphan", "retired", tolerations=[objects.toleration("example.com/retired", 600)])
+    wait_for(lambda: "default/orphan" in services["taint-manager"].logs())
+    cluster.api.delete("nodes", "retired")
+    wait_for(lambda: "Node was deleted" in services["taint-manager"].logs())
     for job, service in services.items():
         service.terminate()
         cluster.api.delete("pods", job, NAMESPACE)

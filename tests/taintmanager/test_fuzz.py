@@ -89,7 +89,8 @@ def test_policies(spec, managed):
     text = json.dumps(stored | {"spec": "<spec>"}).replace('"<spec>"', spec).replace('"<managed>"', managed)
     if "NaN" in text or "Infinity" in text:
         return  # It is not JSON, so the API server cannot have stored it.
-    parsed = parse_policy(text.encode())
+    parsed = Parser(lambda raw: parse_policy(bytes(raw)), "policies")(msgspec.Raw(text.encode()))
+    assert parsed is not None, "leaving a policy out would release its pods"
     decide_with([parsed])
     assert not parsed.problem or (parsed.action, parsed.max_hold) == ("Hold", None)
     assert parsed.problem or "unknown" not in spec.replace('"unknown": "', "")
