@@ -19,7 +19,7 @@ import msgspec
 from kubeloop.api import Api, Page, decode
 from kubeloop.errors import ApiError
 from kubeloop.logs import Log
-from kubeloop.nesting import at_any_depth
+from kubeloop.nesting import shallow
 from kubeloop.objects import Identity, View
 from kubeloop.pacing import persistently
 from kubeloop.wire import Request
@@ -72,11 +72,14 @@ async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Chan
         changes: list[Change | int] = []
         for line in lines:
             try:
-                event = at_any_depth(_envelope, line)
+                try:
+                    event = _envelope(line)
+                except RecursionError:
+                    event = _envelope(shallow(line))
                 if event.type == "ERROR":
                     yield changes
                     raise ApiError.from_body(0, bytes(event.object))
-                header = read_header(event.object)  # One level less deep than the event, so it cannot be too deep.
+                header = read_header(event.object)
             except msgspec.DecodeError as error:
                 raise ApiError(410, f"a watch event was lost: {error}") from error
             is_bookmark = event.type == "BOOKMARK"
@@ -110,6 +113,7 @@ class Watch:
         self._apply = apply
         self._params = params or {}
         self._must_list = True
+        self._lists_after_watch = False
         self._list_requests = 0
         self._deadline: asyncio.Timeout | None = None
         self._complained_at = float("-inf")
@@ -164,13 +168,13 @@ class Watch:
     async def _round(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         interruptions = self.interruptions
-        has_lost_objects = not self._must_list and not self._checked.is_set() and await self._check()
+        if not self._must_list and not self._checked.is_set():
+            await self._check()
         installed = not self._must_list or await self._list()
         if (installed and self._must_list) or interruptions != self.interruptions:
             return
         self._checked.set()
-        # If they were deleted, the watch will say so. If a restore undid their creation, only a list afterwards can.
-        self._must_list |= has_lost_objects
+        self._must_list |= self._lists_after_watch
         overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
             async with asyncio.timeout_at(overdue_at) as self._deadline:
@@ -194,8 +198,8 @@ class Watch:
         if self._versions is not None:
             self._checked.clear()
 
-    async def _check(self) -> bool:
-        """Look for a restore of etcd, leaving the owner's cache as it is. Returns whether any object is gone."""
+    async def _check(self) -> None:
+        """Look for a restore of etcd, leaving the owner's cache as it is."""
         before = set(self._versions or ())
         try:
             async for _ in self.pages():
@@ -204,11 +208,13 @@ class Watch:
             if error.status != 404:
                 raise
             self._must_list = True
-        return not before.issubset(self._versions or ())
+        # The watch will report an object that was deleted, but not one whose creation a restore has undone.
+        self._lists_after_watch |= not before.issubset(self._versions or ())
 
     async def _list(self) -> bool:
         started, requests = self._api.clock.now(), self._list_requests
         version = await self._relist()
+        self._lists_after_watch = False
         self.heard_at = started
         self.version = version or 0
         self._must_list = version is None or requests != self._list_requests

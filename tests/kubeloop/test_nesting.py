@@ -11,6 +11,7 @@ from kubeloop.report import find_leader
 from kubesandbox import objects
 from kubesandbox.waiting import wait_for
 from tests.kubeloop.support import parse
+from tests.kubeloop.test_watch import collect
 
 
 def nested(depth, innermost="{}"):
@@ -89,3 +90,9 @@ def test_only_what_is_too_deep_is_dropped(string):
     text = json.dumps(string)
     cut = shallow(f"[{text}, {nested(500, text)}, {text}]".encode())
     assert json.loads(cut) == [string, json.loads(nested(98)), string]
+
+
+def test_a_watch_reads_a_deep_event(sim):
+    event = f'{{"type": "ADDED", "object": {{"deep": {nested(9000)}, "metadata": {{"name": "a"}}}}}}\n'
+    sim.run(collect(event.encode(), 10_000, seen := []))
+    assert seen == [(False, "a")]

@@ -66,7 +66,8 @@ async def test_a_cache_pages_through_its_list_and_lists_again_after_a_compaction
         link.resume()
 
         await until(lambda: sorted(nodes.items) == list("bcdef"))
-        await until(lambda: len(cluster.audit(user="reader", verb="list")) == 6)
+        # Three pages each: the first list, the one that rules out a restore of etcd, and the one after the 410.
+        await until(lambda: len(cluster.audit(user="reader", verb="list")) == 9)
         running.cancel()
         await transport.close()
     finally:

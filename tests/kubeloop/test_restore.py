@@ -4,12 +4,14 @@ import re
 
 import pytest
 
+from kubeloop.errors import ApiError, Withheld
+from kubeloop.informer import Informer
 from kubesandbox import objects
 from kubesandbox.objects import toleration
 from kubesandbox.waiting import wait_for
 from nodelifecycle.settings import Settings
 from taintmanager.settings import Settings as ManagerSettings
-from tests.kubeloop.support import Scribe
+from tests.kubeloop.support import NODES, Scribe, parse
 from tests.kubeloop.test_nodepods import Pods, relabel
 from tests.kubeloop.test_watch import Cache
 from tests.nodelifecycle.support import DEADLOCK, rule, tainted
@@ -215,12 +217,13 @@ def test_an_object_that_a_restore_brings_back_is_noticed(sim):
     sim.until(lambda: sim.logged(AFRESH), within=4)
 
 
-def test_an_object_whose_creation_is_all_that_a_restore_undid_leaves_the_cache(sim):
+@pytest.mark.parametrize("outage", [1, 40])
+def test_an_object_whose_creation_is_all_that_a_restore_undid_leaves_the_cache(sim, outage):
     cache = Cache(sim)
     restore = back_up(sim)
     sim.add_node("undone")
     sim.advance(1)
-    interrupt(sim, [cache.link], lambda: restore("overtakes"))
+    interrupt(sim, [cache.link], lambda: restore("overtakes"), outage)
     sim.until(lambda: cache.items == {}, within=20)
 
 
@@ -234,6 +237,27 @@ def test_a_restore_that_only_a_pod_shows_is_noticed(sim, revision):
     sim.advance(1)
     interrupt(sim, [pods.link], lambda: restore(revision))
     sim.until(lambda: sim.logged(AFRESH), within=4)
+
+
+@pytest.mark.parametrize("news", ["the watch is interrupted", "a restore is found"])
+def test_a_write_that_is_waiting_its_turn_is_withheld(sim, news):
+    api = sim.connect(qps=0.1, burst=2)
+    sim.add_node("a")
+    nodes = Informer(api, NODES, parse, lambda old, new: None)
+    sim.spawn(nodes.run())
+    sim.until(nodes.loaded.is_set)
+    sim.run(api.get(f"{NODES}/a"))
+    write = sim.loop.create_task(api.patch(f"{NODES}/a", {}))
+    sim.advance(1)
+
+    if news == "the watch is interrupted":
+        api.transport.cut()
+    else:
+        with pytest.raises(ApiError):
+            api.report_restore(NODES, seen=2, found=1)
+
+    sim.until(write.done)
+    assert isinstance(write.exception(), Withheld) and not sim.requests(verb="patch")
 
 
 def test_a_lagging_cache_and_a_list_that_crosses_newer_events_are_no_restore(sim):
