@@ -13,7 +13,7 @@ FAILED_TRIES = 3
 DOWN_SECONDS = 3.0
 """A hook is known to be down only once it has failed for this long."""
 _LONGEST_GAP_SECONDS = 30.0
-_STALE_NODE_SECONDS = 35.0
+_VETOED = "taintmanager.dev/EvictionVetoed"
 
 
 def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, landed: Span) -> str | None:
@@ -24,13 +24,9 @@ def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, lande
     oldest = max(vetoed_at, sender.sent.start - APPROVAL_SECONDS - ROUNDING_SECONDS)
     fresh = [answer for answer in heard if answer.at >= oldest]
     failures = [answer for answer in fresh if answer.decision == "failure"]
-    if fate.evicts_on_hook_failure and any(_is_last_try(record, each, heard, fate, sender) for each in failures):
-        # A veto stands until the hook answers otherwise, or the node is untainted.
-        versions = record.nodes[pod["spec"]["nodeName"]]
-        during = current_during(versions, Span(vetoed_at - _STALE_NODE_SECONDS, sender.sent.end))
-        has_lapsed = any(not no_execute(versions[index].item) for index in during)
-        if not vetoes or vetoes[-1] is not decisions[-1] or has_lapsed:
-            return None
+    has_failed = any(_is_last_try(record, each, heard, fate, sender) for each in failures)
+    if fate.evicts_on_hook_failure and has_failed and not _is_vetoed(record, pod, decisions, sender):
+        return None
     labels = pod["metadata"].get("labels", {})
     approval = next((each for each in fresh if each.decision == "approve" and each.labels == labels), None)
     if approval is None:
@@ -40,6 +36,18 @@ def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, lande
     ):
         return "quorum"
     return None
+
+
+def _is_vetoed(record: Record, pod: Json, decisions: list[Answer], sender: Sender) -> bool:
+    """A veto stands until the hook approves or the node is untainted. An earlier leader's does if it is on the pod."""
+    if not decisions and objects.condition_of(pod, _VETOED):
+        answers = record.answers[objects.uid_of(pod)]
+        decisions = [each for each in answers if each.decision != "failure" and each.at <= sender.sent.start]
+    if not decisions or decisions[-1].decision != "veto":
+        return False
+    versions = record.nodes[pod["spec"]["nodeName"]]
+    during = current_during(versions, Span(record.last_heard_at(decisions[-1].asked_at), sender.sent.end))
+    return all(no_execute(versions[index].item) for index in during)
 
 
 def _heard(answers: list[Answer], fate: Fate, sender: Sender) -> list[Answer]:

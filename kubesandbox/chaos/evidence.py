@@ -12,7 +12,7 @@ from kubesandbox import audit, objects
 from kubesandbox.api import Json
 from kubesandbox.audit import Request
 from kubesandbox.chaos.history import Change
-from kubesandbox.chaos.record import EVICTOR, TAINTER, Answer, Record, Sender, Span, Version, executable_of
+from kubesandbox.chaos.record import EVICTOR, TAINTER, Answer, Fault, Record, Sender, Span, Version, executable_of
 
 AUDIT_POLICY = audit.POLICY | {
     "rules": [
@@ -42,7 +42,7 @@ class Notes:
     settle_seconds: float
     answers: list[tuple[str, Answer]] = field(default_factory=list)
     """With the pod's UID."""
-    storms: list[Span] = field(default_factory=list)
+    storms: list[Fault] = field(default_factory=list)
     """From each round's first fault until the last request that a fault can have left hanging has timed out."""
     delays: list[tuple[str, Span]] = field(default_factory=list)
     """When a user was paused, or its link stalled."""

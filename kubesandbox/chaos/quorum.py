@@ -9,8 +9,8 @@ from kubesandbox.chaos.rules import QUORUM, Group
 
 _LIST_SECONDS = 35.0
 """The longest that a read behind a group's counts can take."""
-_WATCH_SECONDS = 0.5
-"""With no fault under way, a watch delivers a change within this time and two round trips."""
+_SHARED_SECONDS = 1.0
+"""One read of a node serves all who ask within this time."""
 
 
 def can_spare(record: Record, pod: Json, group: Group, now: float) -> bool:
@@ -26,7 +26,7 @@ def could_spare(record: Record, pod: Json, group: Group, *, asked_at: float, sen
     It reads the members just before it asks the hook, and then follows their nodes until it sends the write.
     """
     counted_at = max(record.before(asked_at, record.requests_seconds), asked_at - 2 * _LIST_SECONDS)
-    watched_at = max(record.before(sent.start, _WATCH_SECONDS + 2 * record.round_trip_seconds), counted_at)
+    watched_at = max(record.last_heard_at(sent.start), counted_at - _SHARED_SECONDS)
     # One that goes unasked, as under `maxHold`, may overtake a delete on its way: it would have gone after it too.
     evicted = {
         objects.uid_of(each)

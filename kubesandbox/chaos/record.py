@@ -18,6 +18,8 @@ LOST = "lost"
 RECOVERY_SECONDS = 15.0
 """After a fault, the longest pause before a retry. It is also enough for a failover in these runs."""
 ROUNDING_SECONDS = 1e-6
+_WATCH_SECONDS = 0.5
+"""With no fault under way, a watch delivers a change within this time and two round trips."""
 _RECONNECT_SECONDS = 4.0
 """After a fault, the longest until a watch is back."""
 _REQUESTS_PER_EVICTION = 12
@@ -29,6 +31,13 @@ class Span(NamedTuple):
 
     start: float
     end: float
+
+
+class Fault(NamedTuple):
+    start: float
+    end: float
+    harms: str
+    """`hook`, `watches`, or `requests`, which stands for all that a taint manager does."""
 
 
 class Sender(NamedTuple):
@@ -77,8 +86,8 @@ class Record:
     admission_seconds: float = 0.0
     is_hook_dead: bool = False
     evicts_on_hook_failure: bool = False
-    faults: list[Span] = field(default_factory=list)
-    """When a taint manager, its link, the API server or the hook was harmed, in the order of their starts."""
+    faults: list[Fault] = field(default_factory=list)
+    """In the order of their starts."""
     installs: list[float] = field(default_factory=list)
     uninstalls: list[float] = field(default_factory=list)
     """When the policies' definition was created, and when it began to terminate."""
@@ -113,18 +122,23 @@ class Record:
         """The same, with their time in admission webhooks."""
         return self.requests_seconds + _ADMISSIONS_PER_EVICTION * self.admission_seconds
 
-    def before(self, at: float, seconds: float) -> float:
+    def before(self, at: float, seconds: float, *, by_watch: bool = False) -> float:
         """The earliest start of something that ended `at`, and takes `seconds` unless a fault holds it up."""
         earliest = at - seconds
-        for fault in sorted(self.faults, key=lambda span: -span.end):
-            if fault.start <= at and fault.end + _RECONNECT_SECONDS >= earliest:
+        for fault in sorted(self.faults, key=lambda each: -each.end):
+            is_in_the_way = fault.harms == "requests" or (by_watch and fault.harms == "watches")
+            if is_in_the_way and fault.start <= at and fault.end + _RECONNECT_SECONDS >= earliest:
                 earliest = min(earliest, fault.start - seconds)
         return earliest
+
+    def last_heard_at(self, at: float) -> float:
+        """A manager's caches know of every change before this, when it acts `at`."""
+        return self.before(at, _WATCH_SECONDS + 2 * self.round_trip_seconds, by_watch=True)
 
     def calm_parts(self, span: Span) -> list[Span]:
         """What is left of `span` without the faults and the recovery after each."""
         parts, start = [], span.start
-        for fault in [*self.faults, Span(math.inf, math.inf)]:
+        for fault in [*self.faults, Fault(math.inf, math.inf, "")]:
             if start < (end := min(fault.start, span.end)):
                 parts.append(Span(start, end))
             start = max(start, fault.end + RECOVERY_SECONDS)

@@ -9,7 +9,7 @@ from random import Random
 from kubesandbox.chaos import oracle
 from kubesandbox.chaos.churn import Churn
 from kubesandbox.chaos.faults import Faults
-from kubesandbox.chaos.record import EVICTOR, TAINTER, Span, Violation
+from kubesandbox.chaos.record import EVICTOR, TAINTER, Fault, Violation
 from kubesandbox.chaos.stage import Stage
 
 _CHANGES_PER_FAULT = 7
@@ -71,7 +71,7 @@ class Rounds:
             self._churn.step()
             self._wait()
         self._stage.tell("calm")
-        self._stage.notes.storms.append(Span(stormy_since, time.time() + _HUNG_REQUEST_SECONDS))
+        self._stage.notes.storms.append(Fault(stormy_since, time.time() + _HUNG_REQUEST_SECONDS, "requests"))
         deadline = time.monotonic() + _LONGEST_CALM_SECONDS
         while True:
             time.sleep(2)

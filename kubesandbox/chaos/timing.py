@@ -109,7 +109,7 @@ def _limit(record: Record, state: _State, start: float, served: Sequence[_Served
     for each in served:
         if start <= each.at <= limit and each[1:] not in counted:
             counted.add(each[1:])
-            limit += one_pod / _PODS_AT_ONCE + (is_paced and each.is_evicted) / brake.EVICTIONS_PER_SECOND
+            limit += max(one_pod / _PODS_AT_ONCE, (is_paced and each.is_evicted) / brake.EVICTIONS_PER_SECOND)
     return limit
 
 
@@ -120,7 +120,7 @@ def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> flo
     vetoes = [each for each in answers if _is_veto(each) and each.asked_at <= seen_at]
     if not vetoes:
         return -math.inf
-    read_at = record.before(vetoes[-1].asked_at, record.requests_seconds)
+    read_at = record.last_heard_at(vetoes[-1].asked_at)
     return vetoes[-1].at + _pause(vetoes, versions, Span(min(read_at, since), since))
 
 

@@ -108,7 +108,7 @@ def trouble_the_hook(scene):
 
     scene.hook_trouble = trouble
     scene.tell(f"the hook is {trouble}", f"{trouble} hooks")
-    scene.note_fault(scene.for_a_while(repair, f"{trouble} hook") + HOOK_TIMEOUT_SECONDS)
+    scene.note_fault(scene.for_a_while(repair, f"{trouble} hook") + HOOK_TIMEOUT_SECONDS, "hook")
 
 
 def _inject(scene, fault, kind):
@@ -137,7 +137,7 @@ def _cut_off(scene, replica, how, begin, end, seconds=None):
     begin()
     seconds = scene.for_a_while(repair, f"{how} {replica.identity}", seconds)
     if replica.runtime.options.name == EVICTOR:
-        scene.note_fault(seconds)
+        scene.note_fault(seconds, "watches" if how == "stall watches of" else "requests")
 
 
 def _is_link_sound(scene, replica):

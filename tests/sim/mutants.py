@@ -19,150 +19,159 @@ _UNCONDITIONAL_MARK = Edit("taintmanager.conditions:status_patch", '"metadata": 
 _UNCONDITIONAL_DELETE = Edit("taintmanager.deletion:remove", "pod, options,", "pod, options if by_eviction else {},")
 
 MUTANTS = {
-    "node-reread": Mutant(151, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
+    "node-reread": Mutant(253, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
     "policy-reread": Mutant(
-        73,
+        93,
         "held early unapproved",
         Edit("taintmanager.look:Look.confirm", "world.policies.in_force != fresh_policies", "False"),
     ),
-    "mark-preconditions": Mutant(32, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
-    "delete-preconditions": Mutant(86, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
+    "mark-preconditions": Mutant(92, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
+    "delete-preconditions": Mutant(690, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
-        104,
+        112,
         _UNDUE,
         Edit(_EVICTIONS + "_stands", " and self._is_due(attempt)", ""),
         Edit("taintmanager.scheduler:Scheduler._step", "case.job.cancel()", "pass"),
     ),
-    "approval-expiry": Mutant(64, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
-    "hold-on-hook-failure": Mutant(34, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
+    "approval-expiry": Mutant(86, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
+    "hold-on-hook-failure": Mutant(4, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
     # A member that starts to leave voids the counts of reviews under way, which alone would also keep the quorum.
     "group-turns": Mutant(
-        15,
+        5,
         "quorum",
         Edit("taintmanager.lines:Lines.for_group", "Gate(1,", "Gate(9,"),
     ),
     "taking-marks-back": Mutant(
-        36,
+        96,
         "mark-left",
         Edit("taintmanager.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
-    "retries": Mutant(36, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
-    "history-replay": Mutant(1247, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
-    "clock-calibration": Mutant(72, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant(7, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "retries": Mutant(24, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
+    "history-replay": Mutant(637, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
+    "clock-calibration": Mutant(362, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-fence": Mutant(223, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "full-time-when-bound-late": Mutant(
-        2, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
+        92, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        41,
+        1837,
         "early",
         Edit("taintmanager.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.world:World._node_changed", "self.set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant(58, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(440, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        298, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
+        800, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
     ),
     "taint-patch-version": Mutant(
-        359,
+        171,
         "foreign-taint",
         Edit("nodelifecycle.taints:Edit.patch", '"resourceVersion": str(node.version)', ""),
     ),
     # Listing the Leases when their watch is quiet would alone also save a live node.
     "lease-reread": Mutant(
-        69,
+        63,
         "live-node",
         Swap("nodelifecycle.leases.Leases.read", _no_wait),
         Swap("nodelifecycle.leases.Leases.poll_if_stalled", lambda self: None),
     ),
     "blind-time": Mutant(
-        29,
+        603,
         "live-node",
         Swap("nodelifecycle.sight.Sight.observed", lambda self, now: now),
         Swap("nodelifecycle.sight.Sight.may_judge", lambda self, now: True),
     ),
     # The brake.
-    "few-fast-nodes": Mutant(0, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
-    "shared-pace": Mutant(0, "too-fast", Edit("taintmanager.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")),
-    "full-speed": Mutant(0, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
+    "few-fast-nodes": Mutant(71, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
+    "shared-pace": Mutant(71, "too-fast", Edit("taintmanager.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")),
+    "full-speed": Mutant(107, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
     # Who counts in a group.
     "group-selector": Mutant(
-        0, "quorum", Edit("taintmanager.groups:Group.has", " and selects(self.selector, pod.labels)", "")
+        28, "quorum", Edit("taintmanager.groups:Group.has", " and selects(self.selector, pod.labels)", "")
     ),
     "several-group-labels": Mutant(
-        0, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
+        190, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
     ),
     "member-node-ready": Mutant(
-        0, "quorum", Edit("taintmanager.groups:read_counts", "sum(node in nodes for node in placed)", "len(placed)")
+        10, "quorum", Edit("taintmanager.groups:read_counts", "sum(node in nodes for node in placed)", "len(placed)")
+    ),
+    "member-node-reread": Mutant(
+        2008, "quorum", Edit("taintmanager.look:Look.is_node_ready", "node is not None and node.is_ready", "True")
     ),
     "member-node-fails-in-review": Mutant(
-        0, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
+        352, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
     ),
     # Policies that are lost, unreadable, or not meant for the pod.
-    "lost-policies": Mutant(0, "held", Edit(_FIND_LOST, "for record in doubtful", "for record in ()")),
+    "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in doubtful", "for record in ()")),
     "terminating-definition": Mutant(
-        0, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
+        246, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
     ),
-    "stored-policies": Mutant(0, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
-    "definition-uid": Mutant(0, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
-    "deleted-policy-releases": Mutant(0, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
+    "stored-policies": Mutant(30, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
+    "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
+    "deleted-policy-releases": Mutant(3, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
     "unknown-fields": Mutant(
-        0,
+        51,
         "held",
         Edit("taintmanager.policy.parsing:parse_policy", "bytes(whole))", 'bytes(whole), extra="ignore")'),
     ),
-    "own-replicas": Mutant(0, "late missed", Swap("taintmanager.rescue.is_own_replica", lambda *_: False)),
-    "mirror-pods": Mutant(0, "not-due", Swap("taintmanager.objects.Pod.is_mirror", False)),
+    "own-replicas": Mutant(15, "late missed", Swap("taintmanager.rescue.is_own_replica", lambda *_: False)),
+    "mirror-pods": Mutant(33, "not-due", Swap("taintmanager.objects.Pod.is_mirror", False)),
     "others-conditions": Mutant(
-        0, "foreign-condition", Swap("taintmanager.conditions._sparing_others", lambda pod, wanted, namespace: wanted)
+        51, "foreign-condition", Swap("taintmanager.conditions._sparing_others", lambda pod, wanted, namespace: wanted)
     ),
     # Volumes that are not local.
-    "sockets": Mutant(0, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
+    "sockets": Mutant(213, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
     "volatile-paths": Mutant(
-        0, "late missed", Edit("taintmanager.volumes:_holds_no_data", "is_socket or _", "is_socket or False and _")
+        303, "late missed", Edit("taintmanager.volumes:_holds_no_data", "is_socket or _", "is_socket or False and _")
     ),
-    "read-only-mounts": Mutant(0, "late missed", Edit("taintmanager.volumes:_tie", "volume.is_read_only or ", "")),
-    "zonal-disks": Mutant(0, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
+    "read-only-mounts": Mutant(465, "late missed", Edit("taintmanager.volumes:_tie", "volume.is_read_only or ", "")),
+    "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
     "unreached-try": Mutant(
-        0, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
+        178, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
     ),
-    "hook-known-down": Mutant(0, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
-    "outage-length": Mutant(0, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
+    "hook-known-down": Mutant(251, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
+    "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        0, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
+        1078, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
     ),
     "answer-ends-outage": Mutant(
-        0, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")
+        106, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")
     ),
     "veto-outlasts-outage": Mutant(
-        0,
+        88,
         "unapproved",
         Edit("taintmanager.rescue:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
     # Busy pods and admission webhooks.
-    "eviction-for-busy-pods": Mutant(0, "late missed", Swap("taintmanager.eviction._CONFLICTS", 10**9)),
+    "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction._CONFLICTS", 10**9)),
+    "repeat-after-conflict": Mutant(
+        301, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
+    ),
     "eviction-preconditions": Mutant(
         0,
         _UNDUE + " unapproved held",
         Edit("taintmanager.deletion:remove", "pod, options,", "pod, {} if by_eviction else options,"),
     ),
     "labels-as-reviewed": Mutant(
-        0, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
+        29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
     ),
-    "slow-mark-stays": Mutant(0, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
+    "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
-        0, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
+        15, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
     ),
-    "dry-run-in-query": Mutant(0, _UNDUE + " held", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
+    "real-eviction-after-budget": Mutant(
+        0, "late missed", Edit(_EVICTIONS + "_ask_budget", "budgets.is_refusal(error)", "False")
+    ),
+    "dry-run-in-query": Mutant(15, "exception", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
     # Asking again.
-    "change-ends-veto": Mutant(0, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
-    "pause-after-change": Mutant(0, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
+    "change-ends-veto": Mutant(137, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
+    "pause-after-change": Mutant(533, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
-        0,
+        65,
         "too-soon late",
         Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
-    "new-hook-discards-answer": Mutant(0, "unapproved late", Swap("taintmanager.settings.HookSpec.identity", ())),
+    "new-hook-discards-answer": Mutant(2045, "unapproved late", Swap("taintmanager.settings.HookSpec.identity", ())),
 }

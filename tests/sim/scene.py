@@ -7,7 +7,7 @@ from hooks import HookError, approve, veto
 from hooks.errors import NotReached
 from kubeloop.election import Timing
 from kubesandbox.chaos import cast
-from kubesandbox.chaos.record import EVICTOR, TAINTER, Record, Span
+from kubesandbox.chaos.record import EVICTOR, TAINTER, Fault, Record
 from nodelifecycle.settings import Settings as TainterSettings
 from taintmanager.settings import HookSpec, Settings
 from tests.sim.standins import HANG, Slow
@@ -51,9 +51,9 @@ class Scene:
         if kind:
             self.counts[kind] += 1
 
-    def note_fault(self, seconds):
+    def note_fault(self, seconds, harms="requests"):
         """Tell the oracle that taint-manager is harmed from now on, so that it does not expect the usual speed."""
-        self.record.faults.append(Span(self.sim.now, self.sim.now + seconds))
+        self.record.faults.append(Fault(self.sim.now, self.sim.now + seconds, harms))
 
     def for_a_while(self, repair, what, seconds=None):
         """Returns how long it is until `repair` is called."""

@@ -94,6 +94,7 @@ def _perform(scene):
         _storm(scene)
         omissions = _calm(scene)
     except Exception as error:
+        scene.sim.loop.failures.clear()  # The other replica may have met the same one.
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
         return [Violation("exception", scene.witness.describe(error), scene.sim.now)]

@@ -57,7 +57,16 @@ THEMES = (
     ),
     Theme(
         "label groups",
-        {"taint": 3, "taint_all": 1, "flip_readiness": 3, "tainter_down": 1.5, "replace_pod": 1, "edit_policy": 0.5},
+        {
+            "taint": 3,
+            "taint_all": 1,
+            "flip_readiness": 3,
+            "tainter_down": 1.5,
+            "stall_watches": 2,
+            "replace_pod": 1,
+            "edit_policy": 0.5,
+        },
+        watches=(("nodes",),),
         workload=workloads.sharded_database,
     ),
     Theme(

@@ -122,6 +122,7 @@ def _add_virtual_machines(scene):
 
     def migrate(call):
         if not call.params.get("dryRun"):
+            assert not call.is_dry_run, "a dry run that its query does not declare has moved a guest"
             # The oracle judges the move as an eviction by whoever set it off.
             sim.server.handle(replace(call, verb="delete", subresource="", params={}, body={}))
         return 429
