@@ -78,7 +78,12 @@ class Rounds:
             now = time.time()
             record = self._stage.record()
             if not (omissions := oracle.omissions(record, now)) or time.monotonic() > deadline:
-                return oracle.wrongs(record, now) + omissions
+                return oracle.wrongs(record, now) + omissions + self._false_restores(now)
+
+    def _false_restores(self, now: float) -> list[Violation]:
+        """Etcd restarts in a run, but is never restored from a backup."""
+        misled = (each for each in self._stage.cluster.processes if "resource versions went back" in each.logs())
+        return [Violation("false-restore", f"{each.name} started afresh", now) for each in misled]
 
 
 def shortfalls(totals: Counter[str], fault_kinds: Iterable[str], seconds: float) -> list[str]:

@@ -13,6 +13,7 @@ _POLICY_EDITS = {
     "maxHold": (None, "5s", "3600s"),
     "evictAfter": (None, "2s", "6s"),
     "groupByLabel": (None, "cluster", "cluster,shard"),
+    "respectDisruptionBudgets": (None, True),
     "hook": (
         None,
         {"failurePolicy": "Evict"},

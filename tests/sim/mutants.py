@@ -149,11 +149,6 @@ MUTANTS = {
     "repeat-after-conflict": Mutant(
         301, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
-    "eviction-preconditions": Mutant(
-        0,
-        _UNDUE + " unapproved held",
-        Edit("taintmanager.deletion:remove", "pod, options,", "pod, {} if by_eviction else options,"),
-    ),
     "labels-as-reviewed": Mutant(
         29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
     ),
@@ -162,7 +157,7 @@ MUTANTS = {
         15, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
     ),
     "real-eviction-after-budget": Mutant(
-        0, "late missed", Edit(_EVICTIONS + "_ask_budget", "budgets.is_refusal(error)", "False")
+        249, "late missed", Edit(_EVICTIONS + "_ask_budget", "budgets.is_refusal(error)", "False")
     ),
     "dry-run-in-query": Mutant(15, "exception", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
     # Asking again.
@@ -174,4 +169,5 @@ MUTANTS = {
         Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
     "new-hook-discards-answer": Mutant(2045, "unapproved late", Swap("taintmanager.settings.HookSpec.identity", ())),
+    "newer-is-no-restore": Mutant(0, "exception", Edit("kubeloop.watch:Watch.pages", " and found <= reached", "")),
 }

@@ -59,7 +59,7 @@ class Mutant(_Changes):
 
 
 class Scripted(_Changes):
-    def __init__(self, test, *changes):
-        """For a safeguard that no random story reaches. `test`, a pytest node ID under tests/, should fail."""
+    def __init__(self, path, test, *changes):
+        """For a safeguard that no random story reaches. `path` is under tests/, and its `test_<test>` should fail."""
         super().__init__(changes)
-        self.test = test
+        self.test = f"tests/{path}::test_{test}"

@@ -74,6 +74,7 @@ def play(seed, *, verbose=False):
     with (
         # No story takes a permission away, and checking them at each start would be a quarter of all requests.
         mock.patch("kubeloop.runtime.require", _granted),
+        mock.patch("kubeloop.api.Api.report_restore", _false_restore),
         Simulation(seed, log_level=logging.INFO if verbose else logging.CRITICAL) as sim,
     ):
         scene = Scene(sim, Random(seed), theme_of(seed))
@@ -86,6 +87,10 @@ def play(seed, *, verbose=False):
 
 async def _granted(*_, **__):
     pass
+
+
+def _false_restore(_, path, **versions):
+    raise AssertionError(f"no story restores etcd, yet {path} was taken to have gone back: {versions}")
 
 
 def _perform(scene):

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.sim.mutants import MUTANTS
+from tests.sim.scripted_mutants import SCRIPTED_MUTANTS
 from tests.sim.story import play
 from tests.sim.themes import THEMES, theme_of
 
@@ -31,3 +32,12 @@ def test_taking_a_safeguard_out_is_caught(name):
 
     assert caught is not None, f"no story of the theme {theme_of(mutant.seed).name!r} noticed"
     assert play(caught).violations == []
+
+
+@pytest.mark.parametrize("name", SCRIPTED_MUTANTS)
+def test_taking_out_a_safeguard_that_no_story_reaches_fails_its_test(name, pytestconfig):
+    mutant = SCRIPTED_MUTANTS[name]
+    arguments = [f"{pytestconfig.rootpath}/{mutant.test}", "--exitfirst", "--tb=no", "-p", "no:cacheprovider"]
+
+    with mutant.applied():
+        assert pytest.main(arguments) == pytest.ExitCode.TESTS_FAILED

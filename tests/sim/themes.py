@@ -89,7 +89,15 @@ THEMES = (
     ),
     Theme(
         "busy pods",
-        {"taint": 3, "keep_pod_busy": 4, "untaint": 1, "relabel": 1, "edit_tolerations": 1, "fail_requests": 2},
+        {
+            "taint": 3,
+            "keep_pod_busy": 4,
+            "untaint": 2,
+            "relabel": 1,
+            "edit_tolerations": 1,
+            "fail_requests": 4,
+            "slow_requests": 1,
+        },
         targets=(*TARGETS[2:4], {"subresource": "eviction"}),
         workload=workloads.delete_webhook,
     ),

@@ -53,6 +53,8 @@ def delete_webhook(scene):
     """It takes longer than a busy pod stays unchanged."""
     scene.record.admission_seconds = 2 * scene.busy_period
     scene.sim.add_webhook("delete", scene.record.admission_seconds)
+    if scene.dice.random() < 0.3:
+        scene.sim.add_policy("budgets", respectDisruptionBudgets=True)
 
 
 def slow_webhook(scene):
@@ -117,14 +119,16 @@ def _add_volumes(scene):
 
 
 def _add_virtual_machines(scene):
-    """KubeVirt's webhook refuses every eviction, but takes a real one as the signal to move the guest."""
+    """A webhook like KubeVirt's refuses a real eviction, but takes it as the signal to move the guest."""
     sim, selector = scene.sim, {"matchLabels": {"app": "virt-launcher"}}
+    dry_run_status = scene.dice.choice([429, None])
 
     def migrate(call):
-        if not call.params.get("dryRun"):
-            assert not call.is_dry_run, "a dry run that its query does not declare has moved a guest"
-            # The oracle judges the move as an eviction by whoever set it off.
-            sim.server.handle(replace(call, verb="delete", subresource="", params={}, body={}))
+        if call.params.get("dryRun"):
+            return dry_run_status
+        assert not call.is_dry_run, "a dry run that its query does not declare has moved a guest"
+        # The oracle judges the move as an eviction by whoever set it off.
+        sim.server.handle(replace(call, verb="delete", subresource="", params={}, body={}))
         return 429
 
     _add_fixed_pod(scene, "virt-launcher-0", {})
