@@ -25,25 +25,31 @@ def possible_policies(record: Record, index: int, now: float) -> list[Json]:
     if not record.uninstalls:
         return [record.policies[index].item]
     names = sorted({name for version in record.policies[: index + 1] for name in version.item})
-    choices = product(*(list(_possible_specs(record, name, index, now)) for name in names))
+    choices = product(*(_distinct(_possible_specs(record, name, index, now)) for name in names))
     return [{name: spec for name, spec in zip(names, specs, strict=True) if spec is not None} for specs in choices]
 
 
+def _distinct(specs: Iterator[Json | None]) -> list[Json | None]:
+    return list({repr(spec): spec for spec in specs}.values())
+
+
 def _possible_specs(record: Record, name: str, index: int, now: float) -> Iterator[Json | None]:
-    """Newest first, back to the last one that a leader has surely stored. None stands for no policy."""
+    """Newest first, back to the last spec that a leader has surely stored. None stands for no policy."""
     runs = groupby(record.policies[: index + 1], key=lambda version: version.item.get(name))
     changes = [(next(versions).at.end, spec) for spec, versions in runs]
-    end = now
-    for start, spec in reversed(changes):
-        uninstalled_at = next((at for at in record.uninstalls if start <= at <= now), None)
-        if spec is None or LOST in spec or end == now:
+    yield changes[-1][1]
+    ends = [*(at for at, _ in changes[1:]), now]
+    uninstalls = [at for at in record.uninstalls if at <= now]
+    for (start, spec), end in reversed(list(zip(changes, ends, strict=True))):
+        later_uninstalls = [at for at in uninstalls if at >= start]
+        calm = record.calm_parts(Span(noticed_at(record, start), min([end, *later_uninstalls])))
+        is_stored = any(part.end - part.start >= STORE_SECONDS + record.requests_seconds for part in calm)
+        if spec is None or LOST in spec:
             yield spec
-        if spec is None or LOST not in spec:
-            if spec is not None and uninstalled_at is not None:
-                yield spec | {LOST: True}
-            elif spec is not None and end == now:
-                return
-            calm = record.calm_parts(Span(noticed_at(record, start), min(end, uninstalled_at or end)))
-            if any(part.end - part.start >= STORE_SECONDS + record.requests_seconds for part in calm):
-                return
-        end = start
+            if spec is None and is_stored:  # The leader knows that it went by itself, whatever is deleted later.
+                uninstalls = [at for at in uninstalls if at < start]
+            continue
+        if later_uninstalls:
+            yield spec | {LOST: True}
+        if is_stored or (end == now and not later_uninstalls):
+            return

@@ -40,8 +40,8 @@ class _State(NamedTuple):
     at: float
     question: object
     """What the hook is asked, and which hook. A change discards its answer."""
-    pod: object
-    """What an eviction under way has to start again for."""
+    inputs: object
+    """What else an eviction under way may start again for."""
     may_go: bool
     is_asked: bool
     members: int
@@ -175,7 +175,8 @@ def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator
         stages = [(each.question, each.due_at <= now, each.unasked_at <= now) for each in fates]
         question = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
         is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in fates)
-        yield _State(now, question, _gist(pod), is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
+        inputs = _gist(pod), objects.status_of(node, "Ready")
+        yield _State(now, question, inputs, is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
         moments = changes + [at for each in fates for at in (each.due_at, each.unasked_at)]
         if members:
             moments += [version.at.end for each in (*members, *record.nodes.values()) for version in each]

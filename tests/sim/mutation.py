@@ -1,7 +1,7 @@
 """How a safeguard is taken out of the controllers.
 
-Each change is an edit to a function's source, compiled and swapped in for a while. When that source changes, `applied` says
-which edit to bring up to date.
+Each change is an edit to a function's source, compiled and swapped in for a while. When that source changes, `applied`
+says which edit to bring up to date.
 """
 
 import contextlib

@@ -99,7 +99,7 @@ SCRIPTED_MUTANTS = {
         Edit(
             _PACER + "_survey_rules",
             "census[zone], nodes,",
-            "census[zone], [n for n in nodes if world.matches.due(n.name).keys() == world.matches.due(nodes[0].name).keys()],",
+            "census[zone], [n for n in nodes if world.matches.due(n.name).keys() & world.matches.due(nodes[0].name)],",
         ),
     ),
     "rule-pace-after-restart": Scripted(

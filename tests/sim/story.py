@@ -148,6 +148,7 @@ def _storm(scene):
         scene.sim.loop.run_to(scene.sim.now + scene.dice.expovariate(1 / 1.3), has_begun if is_aimed else None)
         for move in scene.dice.choices(list(weights), list(weights.values()), k=scene.dice.choice([1, 1, 2, 3])):
             move(scene)
+            scene.sim.advance(1e-5)  # The oracle needs an order, even for a change that the next move undoes.
 
 
 def _calm(scene):

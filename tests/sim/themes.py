@@ -83,9 +83,9 @@ THEMES = (
     ),
     Theme(
         "lost definition",
-        {"taint_all": 2, "uninstall_policies": 3, "change_policy": 1.5, "restart": 3, "stall_watches": 1},
+        {"taint_all": 2, "uninstall_policies": 3, "change_policy": 1.5, "restart": 3, "stall_watches": 3},
         watches=(("evictionpolicies",),),
-        workload=workloads.holds,
+        workload=workloads.two_policies,
     ),
     Theme(
         "busy pods",

@@ -44,9 +44,9 @@ def backups(scene):
     scene.record.hook_seconds = scene.dice.choice([0.001, 1.5])
 
 
-def holds(scene):
+def two_policies(scene):
     for name in ("first", "second"):
-        scene.sim.add_policy(name, **scene.dice.choice(cast.POLICIES))
+        scene.sim.add_policy(name, **scene.dice.choice([*cast.POLICIES, {}, {}]))
 
 
 def delete_webhook(scene):
