@@ -76,7 +76,8 @@ def serve(
 
     with _one_line_errors():
         # Outside the loop, so that the module may run one of its own on import.
-        plugin = PluginHook(target, timeout=timeout)
+        # The caller must hear that its review never began before its own timeout counts that as a failure.
+        plugin = PluginHook(target, timeout=timeout, start_timeout=min(timeout / 2, 1))
         asyncio.run(run())
 
 

@@ -14,6 +14,7 @@ import socket
 import ssl
 from collections.abc import Iterable, Iterator
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -129,12 +130,13 @@ def is_among(url: httpx.URL, hosts: Iterable[str]) -> bool:
     def allows(text: str) -> bool:
         is_ipv6 = text.count(":") > 1 and "[" not in text and "/" not in text
         try:
-            allowed = httpx.URL(text if "://" in text else f"//[{text}]" if is_ipv6 else f"//{text}")
+            text = text if "://" in text else f"//[{text}]" if is_ipv6 else f"//{text}"
+            allowed, allowed_port = httpx.URL(text), urlsplit(text).port  # httpx drops a scheme's default port.
         except (httpx.InvalidURL, ValueError):
             return False
         port = url.port or (443 if url.scheme == "https" else 80)
         is_host = allowed.raw_host.lower().removesuffix(b".") == url.raw_host.lower().removesuffix(b".")
-        return is_host and allowed.port in (None, port) and allowed.scheme in ("", url.scheme)
+        return is_host and allowed_port in (None, port) and allowed.scheme in ("", url.scheme)
 
     return any(map(allows, hosts))
 

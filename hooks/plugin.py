@@ -8,6 +8,7 @@ loop stands in only while that one is blocked.
 import asyncio
 import inspect
 import logging
+import math
 import threading
 import traceback
 from collections.abc import Awaitable, Callable
@@ -36,8 +37,10 @@ class _Raised:
 
 
 class PluginHook:
-    def __init__(self, target: str, *, timeout: float) -> None:
+    def __init__(self, target: str, *, timeout: float, start_timeout: float = math.inf) -> None:
+        """An async call that has not begun within `start_timeout` is given up, since its event loop is blocked."""
         self._timeout = timeout
+        self._start_timeout = min(start_timeout, timeout)
         self._threads = DaemonThreads()
         # Importing is the plugin's code too, and may want to run a loop of its own.
         self._function = self._threads.submit(load, target).result()
@@ -48,8 +51,17 @@ class PluginHook:
     async def review(self, review: Review) -> Answer:
         started = threading.Event()
         try:
-            async with asyncio.timeout(self._timeout):
-                outcome = await self._call(review, started)
+            async with asyncio.timeout(self._timeout) as deadline:
+
+                def give_up_unless_started() -> None:
+                    if not (started.is_set() or deadline.expired()):
+                        deadline.reschedule(0)
+
+                timer = asyncio.get_running_loop().call_later(self._start_timeout, give_up_unless_started)
+                try:
+                    outcome = await self._call(review, started)
+                finally:
+                    timer.cancel()
         except TimeoutError:
             for loop in self._loops:
                 loop.probe()

@@ -30,6 +30,7 @@ class Informer(Generic[T]):
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,
+        guards_writes: bool = True,
     ) -> None:
         """`on_change(old, new)` runs with `items` already updated. The two may differ in UID.
 
@@ -44,7 +45,9 @@ class Informer(Generic[T]):
         self.installed = True
         self.relisting = False
         self.on_listed: Callable[[], None] = lambda: None
-        self.watch = Watch(api, path, relist=self._relist, apply=self._apply, params=params)
+        self.watch = Watch(
+            api, path, relist=self._relist, apply=self._apply, params=params, guards_writes=guards_writes
+        )
 
     async def run(self) -> None:
         await self.watch.run()

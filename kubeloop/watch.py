@@ -101,10 +101,12 @@ class Watch:
         apply: Callable[[Change], None],
         params: Mapping[str, str] | None = None,
         is_busy: bool = False,
+        guards_writes: bool = True,
     ) -> None:
         """`relist` loads the owner's cache and returns its version, or None if the resource is not installed.
 
         On a busy watch, an event that closely follows another may arrive up to a tenth of a second late.
+        With `guards_writes`, all writes wait for this watch to rule out a restore of etcd. One such watch is enough.
         """
         self._gather_seconds = _GATHER_SECONDS if is_busy else 0.0
         self._api = api
@@ -122,7 +124,9 @@ class Watch:
         self._checked = asyncio.Event()
         """Clear from an interruption until a restore of etcd has been ruled out."""
         self._checked.set()
-        api.restore_checks.append(self._checked)
+        self._must_check = False
+        if guards_writes:
+            api.restore_checks.append(self._checked)
         self.version = 0
         self.heard_at = api.clock.now()
         """When the server last showed that the cache was current. During a relist, still the time before it."""
@@ -168,12 +172,14 @@ class Watch:
     async def _round(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         interruptions = self.interruptions
-        if not self._must_list and not self._checked.is_set():
+        has_listed = self._must_list or self._must_check
+        if self._must_check and not self._must_list:
             await self._check()
         installed = not self._must_list or await self._list()
         if (installed and self._must_list) or interruptions != self.interruptions:
             return
         self._checked.set()
+        self._must_check, opened_at = False, self._api.clock.now()
         self._must_list |= self._lists_after_watch
         overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
@@ -187,6 +193,8 @@ class Watch:
             if error.status not in (404, 410) and not error.is_version_too_large:
                 if error.status == 0 or error.status >= 500:
                     self._interrupt()
+                    if has_listed and self._api.clock.now() < opened_at + _SHORTEST_SECONDS:
+                        self._checked.set()  # Only watches fail. No restore fits between that list and now.
                 raise
             log.info("a watch cannot resume, so listing again", path=self._path, cause=error)
             self._must_list = True
@@ -196,6 +204,7 @@ class Watch:
     def _interrupt(self) -> None:
         self.interruptions += 1
         if self._versions is not None:
+            self._must_check = True
             self._checked.clear()
 
     async def _check(self) -> None:
@@ -206,6 +215,7 @@ class Watch:
                 pass
         except ApiError as error:
             if error.status != 404:
+                self._checked.clear()
                 raise
             self._must_list = True
         # The watch will report an object that was deleted, but not one whose creation a restore has undone.

@@ -46,6 +46,10 @@ class _Budget(View, frozen=True):
         return selector.match_labels.items() <= pod.labels.items() and selects(selector.match_expressions, pod.labels)
 
 
+async def is_covered(api: Api, pod: Pod) -> bool:
+    return bool(await _covering(api, pod))
+
+
 def is_refusal(error: ApiError) -> bool:
     return any(cause.reason == "DisruptionBudget" for cause in error.causes)
 

@@ -90,7 +90,7 @@ class Case:
     conflicts: int = 0
     """Deletes in a row that found the pod changed."""
     announced_at: float = -math.inf
-    """When eviction webhooks were last told of an eviction that a budget refuses."""
+    """When eviction webhooks last got a real eviction that was refused."""
     note_failures: int = 0
     note_at: float = -math.inf
 

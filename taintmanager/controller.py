@@ -45,7 +45,7 @@ class TaintManager:
         )
 
     def permissions(self) -> list[Permission]:
-        return permissions.essential(dry_run=self._runtime.options.dry_run)
+        return permissions.essential(self._runtime.options.namespace, dry_run=self._runtime.options.dry_run)
 
     async def observe(self) -> None:
         try:

@@ -40,6 +40,7 @@ So no DELETE, with or without preconditions, can remove a pod that changes faste
 calls no delete webhook, so a dry run of the DELETE asks for their consent first.
 """
 _ANNOUNCE_SECONDS = 60.0
+"""Between two real evictions of a pod whose dry runs are refused."""
 
 
 @dataclass(slots=True)
@@ -53,6 +54,8 @@ class Attempt:
     """The last attempt passed its dry run and may have marked the pod, and then its approval expired."""
     has_written: bool = False
     """This one has passed its dry run or marked the pod."""
+    eviction_tries: int = 1
+    """An eviction that meets a conflict still uses up a budget, so it is repeated only if none covers the pod."""
     member_nodes: frozenset[str] = frozenset()
     approved_until: float = math.inf
     looked_at: float = -math.inf
@@ -88,7 +91,7 @@ class Evictions:
             if (has_budget or case.conflicts >= _CONFLICTS) and not (self._dry_run or attempt.is_resumed):
                 # Asked before pacing and marking, so that a held pod uses up nothing and stays unmarked.
                 attempt.places.take(self._lines.fast)
-                await (self._ask_budget(attempt) if has_budget else self._send_dry_run(attempt, by_eviction=False))
+                await (self._ask_budget(attempt) if has_budget else self._ask_delete_webhooks(attempt))
                 attempt.has_written = True
             await self._at_pace(attempt, approval)
         except ApiError as error:
@@ -117,21 +120,29 @@ class Evictions:
         """Raises ApiError if the budget has no room.
 
         A VM operator's eviction webhook starts a migration, but not for a dry run. So whoever refuses the dry run, a
-        real eviction follows: the usual one after a webhook's refusal, and one that cannot delete after a budget's.
+        real eviction follows once a minute: the usual one after a webhook's refusal, and one that cannot delete after
+        a budget's.
         """
         case = attempt.case
         try:
             await self._send_dry_run(attempt, by_eviction=True)
         except ApiError as error:
+            if self._now() - case.announced_at < _ANNOUNCE_SECONDS:
+                raise
             if error.is_webhook_denial:
                 return
-            if budgets.is_refusal(error) and self._now() - case.announced_at >= _ANNOUNCE_SECONDS:
+            if budgets.is_refusal(error):
                 with contextlib.suppress(ApiError):
                     await self._look_again(attempt)
                     case.announced_at = self._now()
                     guard = functools.partial(self._is_due, attempt)
                     await deletion.remove(self._api, case.pod, deletion.NO_VERSION, guard, by_eviction=True)
             raise
+
+    async def _ask_delete_webhooks(self, attempt: Attempt) -> None:
+        await self._send_dry_run(attempt, by_eviction=False)
+        if not await budgets.is_covered(self._api, attempt.case.pod):
+            attempt.eviction_tries = writer.TRIES
 
     async def _send_dry_run(self, attempt: Attempt, *, by_eviction: bool) -> None:
         def send(pod: Pod) -> Awaitable[None]:
@@ -206,9 +217,11 @@ class Evictions:
                 if not isinstance(error, Withheld):  # After a delete that was sent, the mark must be taken back.
                     attempt.has_written = False
                     case.conflicts = case.conflicts + 1 if writer.is_conflict(error) else 0
+                if error.is_webhook_denial:
+                    case.announced_at = self._now()
                 raise
 
-        await writer.retry_on_conflict(self._world, marked, send, writer.TRIES if by_eviction else _CONFLICTS)
+        await writer.retry_on_conflict(self._world, marked, send, attempt.eviction_tries if by_eviction else _CONFLICTS)
 
     def _is_marked_already(self, attempt: Attempt) -> bool:
         return attempt.is_resumed and conditions.is_marked_by_us(attempt.case.pod)

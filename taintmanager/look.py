@@ -58,7 +58,9 @@ class Look:
             raise self._behind("nodes", world.nodes.watch.reconnect)
 
         existing, _ = await policies.result()
-        fresh_policies = world.policies.lost | existing
+        # A policy that has gone may turn out to be lost, so it holds until the cache has dropped it.
+        gone = {name: record.as_hold() for name, record in world.policies.records.items() if name not in existing}
+        fresh_policies = existing | gone
         if world.policies.in_force != fresh_policies and not agrees(ranked(fresh_policies.values())):
             self._policies.drop(None, policies)
             raise self._behind("policies", world.policies.watch.relist)

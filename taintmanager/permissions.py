@@ -6,7 +6,7 @@ from taintmanager.policy import lost
 from taintmanager.policy.matching import DEFINITION, DEFINITIONS, GROUP, RESOURCE
 
 
-def essential(*, dry_run: bool = False) -> list[Permission]:
+def essential(namespace: str, *, dry_run: bool = False) -> list[Permission]:
     """Without these it refuses to start."""
     reads = [
         *permissions("get list watch", "nodes"),
@@ -14,7 +14,10 @@ def essential(*, dry_run: bool = False) -> list[Permission]:
         *permissions("list watch", RESOURCE, group=GROUP),
         *permissions("get", "customresourcedefinitions", group=DEFINITIONS, name=DEFINITION),
     ]
-    return reads if dry_run else [*reads, *permissions("delete", "pods"), *permissions("patch", "pods/status")]
+    if dry_run:
+        return reads
+    writes = [*permissions("delete", "pods"), *permissions("patch", "pods/status")]
+    return [*reads, *writes, *permissions("list", "configmaps", namespace=namespace)]
 
 
 def optional(namespace: str) -> dict[str, list[Permission]]:
@@ -22,7 +25,7 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
     return {
         "events": permissions("create patch", "events"),
         "stored clocks and the commands": [
-            *permissions("list create", "configmaps", namespace=namespace),
+            *permissions("create", "configmaps", namespace=namespace),
             *permissions("update", "configmaps", namespace=namespace, name="taint-manager-status"),
             *permissions("update delete", "configmaps", namespace=namespace, name=shards.NAMES[0]),
         ],

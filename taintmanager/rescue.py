@@ -16,7 +16,10 @@ _OUR_NAMES = ("taint-manager", "node-lifecycle")
 
 
 class Outage(NamedTuple):
-    """A hook's failed tries, about any pods, since its last answer."""
+    """A hook's failed tries since its last answer.
+
+    Only each pod's first three belong here. A pod that fails for hours says nothing of how the hook treats others.
+    """
 
     failed_at: float = -math.inf
     """Of the latest."""
@@ -24,18 +27,21 @@ class Outage(NamedTuple):
     """Tries that overlap in time are one round."""
     began_at: float = math.inf
     round_ended_at: float = -math.inf
+    pods: frozenset[str] = frozenset()
+    """The UIDs of the first three."""
 
-    def after_failure(self, began_at: float, now: float) -> Self:
-        if began_at - self.failed_at > _LONGEST_GAP_SECONDS:  # Nobody asked meanwhile, so it may have been well.
-            self = self._replace(rounds=0, began_at=math.inf)
+    def after_failure(self, uid: str, began_at: float, now: float) -> Self:
+        if began_at - self.failed_at > _LONGEST_GAP_SECONDS:  # The hook may have been well meanwhile.
+            self = type(self)(round_ended_at=self.round_ended_at)
+        pods = self.pods | {uid} if len(self.pods) < TRIES else self.pods
         if began_at < self.round_ended_at:
-            return self._replace(failed_at=now)
-        return type(self)(now, self.rounds + 1, min(self.began_at, began_at), now)
+            return self._replace(failed_at=now, pods=pods)
+        return type(self)(now, self.rounds + 1, min(self.began_at, began_at), now, pods)
 
     def is_certain(self, now: float) -> bool:
         """Whether the hook is known to be down."""
         is_long = self.rounds >= TRIES and self.failed_at - self.began_at >= _SHORTEST_OUTAGE_SECONDS
-        return is_long and now - self.failed_at <= _LONGEST_GAP_SECONDS
+        return is_long and len(self.pods) >= TRIES and now - self.failed_at <= _LONGEST_GAP_SECONDS
 
 
 def evicts_on_failure(policy: Policy | None, hook: HookSpec) -> bool:

@@ -73,7 +73,7 @@ class Reviews:
         reviewed = case.pod
         if (review := self._build(case, verdict, group)) is None:
             return Setback()
-        answer = await self._call(hook, spec, review, verdict)
+        answer = await self._call(case, hook, spec, review, verdict)
         if isinstance(answer, hooks.HookError):
             return await self._after_failure(case, verdict, spec, answer)
         case.hook_failures = 0
@@ -109,7 +109,7 @@ class Reviews:
         )
 
     async def _call(
-        self, hook: Hook, spec: HookSpec, review: hooks.Review, verdict: Verdict
+        self, case: Case, hook: Hook, spec: HookSpec, review: hooks.Review, verdict: Verdict
     ) -> hooks.Answer | hooks.HookError:
         reviewer, started = self._reviewers[spec], self._now()
         answer: hooks.Answer | hooks.HookError
@@ -120,8 +120,8 @@ class Reviews:
         except hooks.HookError as error:
             answer = error
             result, reviewer.is_healthy, reviewer.error = "failure", False, str(error)
-            if not isinstance(error, NotReached):
-                reviewer.outage = reviewer.outage.after_failure(started, self._now())
+            if not isinstance(error, NotReached) and case.hook_failures < rescue.TRIES:
+                reviewer.outage = reviewer.outage.after_failure(case.pod.uid, started, self._now())
         self._metrics.reviewed(verdict.policy, result, self._now() - started)
         return answer
 

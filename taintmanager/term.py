@@ -61,7 +61,7 @@ class Term:
                 for node in world.pods.nodes:
                     for pod in world.pods.on(node).values():
                         self._scheduler.put(pod)
-                await self._policy_store.restore()
+                await self._policy_store.restore(dry_run=self._dry_run)
                 if not self._dry_run:
                     tasks.create_task(self._policy_store.keep())
                 # On fresh clocks a held pod would not seem due, and would lose its condition for a moment.

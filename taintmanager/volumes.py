@@ -13,11 +13,12 @@ from kubeloop.wire import resource_path
 from taintmanager.objects import HostPath, Node, Pod, Volume
 from taintmanager.selectors import Requirement, selects
 
-_VOLATILE_PATH = re.compile(r"/+(run|var/run|proc|sys)(/|$)")
+_VOLATILE_PATH = re.compile(r"/+(run|var/run|proc|sys|dev/(log|kmsg|fuse|kvm|net/tun|u?random))(/|$)")
 # Storage drivers have keys of their own, such as topology.gke.io/zone, csi.hetzner.cloud/location or openebs.io/nodeid.
 _NODE_KEY = re.compile(r"(node|host)[-_.]?(name|id)?$", re.IGNORECASE)
 _ZONE_KEY = re.compile(r"zone|region|(^|[-_./])az([-_.]?id)?$", re.IGNORECASE)
 _PLACE_KEY = re.compile(r"(location|data[-_.]?cent(er|re)|domain|[-_./](dc|site))$", re.IGNORECASE)
+_NODE_CLASS_KEY = re.compile(r"type|class|/(os|arch)$", re.IGNORECASE)
 _ZONE_LABELS = ("topology.kubernetes.io/zone", "topology.kubernetes.io/region")
 
 
@@ -81,8 +82,8 @@ class NodeIndex:
 
     def _at_most_one_meets(self, terms: Iterable[Term]) -> bool:
         found = set()
-        for term in map(self._without_zones, terms):
-            if term is None:
+        for term in terms:
+            if self._asks_only_for_a_zone(term):
                 return False
             for node in filter(term.is_met_by, self._candidates(term)):
                 found.add(node.name)
@@ -90,12 +91,12 @@ class NodeIndex:
                     return False
         return True
 
-    def _without_zones(self, term: Term) -> Term | None:
-        """None if the term asks only for a zone. However few nodes that has now, an autoscaler can add one."""
+    def _asks_only_for_a_zone(self, term: Term) -> bool:
+        """And perhaps for a class of node there. However few such nodes there are now, an autoscaler can add one."""
         if term.match_fields or any(_NODE_KEY.search(each.key) for each in term.match_expressions):
-            return term
-        others = tuple(each for each in term.match_expressions if not self._is_zonal(each))
-        return Term(others) if others or not term.match_expressions else None
+            return False
+        others = [each for each in term.match_expressions if not self._is_zonal(each)]
+        return len(others) < len(term.match_expressions) and all(_NODE_CLASS_KEY.search(each.key) for each in others)
 
     def _is_zonal(self, requirement: Requirement) -> bool:
         """By the words of its key, or else because its values are the names of zones or regions."""

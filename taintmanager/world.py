@@ -65,7 +65,8 @@ class World:
         self.pods = NodePods(api, parse_pod, self._pod_changed)
         self.pods.on_event = self._pod_event
         self.policies = Policies(api, settings.forgotten_definitions, self._policies_changed)
-        self.namespaces = Informer(api, resource_path("namespaces"), parse_namespace, self._namespace_changed)
+        namespaces = resource_path("namespaces")
+        self.namespaces = Informer(api, namespaces, parse_namespace, self._namespace_changed, guards_writes=False)
         api.contact.on_regained.append(self._contact_regained)
 
     async def run(self) -> None:

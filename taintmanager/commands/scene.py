@@ -83,7 +83,8 @@ class Scene:
         world.policies.installed = version is not None
         if world.namespace:
             gone = (record for record in await read_records(self.api, world.namespace) if record.name not in policies)
-            world.policies.lost = {record.name: record.as_hold() for record in await find_lost(self.api, gone)}
+            lost = await find_lost(self.api, gone, (), is_served=world.policies.installed)
+            world.policies.lost = {record.name: record.as_hold() for record in lost}
         world.ranked_policies = ranked((world.policies.lost | policies).values())
         if any(policy.namespace_selector for policy in world.ranked_policies):
             world.namespaces.items, _ = await world.namespaces.read()

@@ -20,7 +20,9 @@ log = Log(__name__)
 class Policies(Informer[Policy]):
     def __init__(self, api: Api, forgotten: Container[str], on_change: Callable[[], None]) -> None:
         """`on_change` runs when `in_force` has changed."""
-        super().__init__(api, resource_path(RESOURCE, group=GROUP), _parse, self._changed, optional=True)
+        super().__init__(
+            api, resource_path(RESOURCE, group=GROUP), _parse, self._changed, optional=True, guards_writes=False
+        )
         self._api = api
         self._forgotten = forgotten
         self._in_force_changed = on_change
@@ -44,12 +46,12 @@ class Policies(Informer[Policy]):
         """Take over what an earlier leader knew of and we do not. Raises ApiError."""
         if not (unknown := [record for record in stored if record.name not in self.in_force]):
             return
-        existing, _ = await self.read()
+        existing, version = await self.read()
         if any(record.name in existing and record.name not in self.in_force for record in unknown):
             self.watch.relist()
             raise ApiError(0, "the cache of policies is behind the API server")
         gone = (record for record in unknown if record.name not in existing)
-        for record in await find_lost(self._api, gone, self._forgotten):
+        for record in await find_lost(self._api, gone, self._forgotten, is_served=version is not None):
             if record.name not in self.in_force:
                 self._lose(record)
         self._in_force_changed()
@@ -73,7 +75,7 @@ class Policies(Informer[Policy]):
 
     async def _resolve_gone(self) -> None:
         gone = [record for name, record in self.records.items() if name not in self.items and name not in self.lost]
-        lost = {record.name for record in await find_lost(self._api, gone, self._forgotten)}
+        lost = {record.name for record in await find_lost(self._api, gone, self._forgotten, is_served=self.installed)}
         for record in gone:
             if self.records[record.name] is not record:
                 continue  # It has been created again meanwhile.

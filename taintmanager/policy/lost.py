@@ -45,7 +45,7 @@ class Record(View, frozen=True):
             taint_keys=frozenset(self.taint_keys),
             local_storage=self.local_storage,
             action="Hold",
-            problem="it was deleted with its definition; apply both again, "
+            problem="it was deleted with its definition, or is no longer served; apply both again, "
             f"or go on without it by --forget-lost-policies={self.definition}",
         )
 
@@ -105,9 +105,13 @@ async def read_definition(api: Api) -> tuple[str, bool]:
     return metadata.uid, metadata.deletion_timestamp is None
 
 
-async def find_lost(api: Api, gone: Iterable[Record], forgotten: Container[str] = ()) -> list[Record]:
-    """Of policies that have been seen to be gone, those that were not deleted by themselves."""
-    if not (doubtful := [record for record in gone if record.definition not in forgotten]):
-        return []
+async def find_lost(api: Api, gone: Iterable[Record], forgotten: Container[str], *, is_served: bool) -> list[Record]:
+    """Of policies that have been seen to be gone, those that were not deleted by themselves.
+
+    `is_served` is false if their list gave 404. They may then still exist, under a definition of a later version.
+    """
+    doubtful = [record for record in gone if record.definition not in forgotten]
+    if not (doubtful and is_served):
+        return doubtful
     uid, is_alive = await read_definition(api)
     return [record for record in doubtful if not (is_alive and record.definition in (uid, _UNKNOWN))]

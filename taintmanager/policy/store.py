@@ -28,20 +28,19 @@ class PolicyStore:
         self._namespace = namespace
         self._written = lost.to_text(())
         self._changed = asyncio.Event()
-        self._is_restored = False
         self.is_failing = False
 
     def policies_changed(self) -> None:
         self._changed.set()
 
-    async def restore(self) -> None:
-        """No pod may be evicted before this returns, since a lost policy may hold it."""
-        await persistently(self._complain)(self._restore)
+    async def restore(self, *, dry_run: bool) -> None:
+        """No pod may be evicted before this returns, since a lost policy may hold it. A dry run tries only once."""
+        try:
+            await (self._restore() if dry_run else persistently(self._complain)(self._restore))
+        except ApiError as error:
+            self._complain(error)
 
     async def keep(self) -> None:
-        while not self._is_restored:  # Writing now could erase a lost policy that we have not been able to read.
-            await asyncio.sleep(_LONGEST_PAUSE_SECONDS)
-            await self.restore()
         failures = 0
         while True:
             self._changed.clear()
@@ -63,15 +62,9 @@ class PolicyStore:
                 self._written = ""
 
     async def _restore(self) -> None:
-        try:
-            stored = await lost.read_records(self._api, self._namespace)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            self._complain(error)  # An account that may not read ConfigMaps has stored none.
-            return
+        stored = await lost.read_records(self._api, self._namespace)
         await self._policies.adopt(stored)
-        self._written, self._is_restored, self.is_failing = lost.to_text(stored), True, False
+        self._written, self.is_failing = lost.to_text(stored), False
 
     def _complain(self, error: ApiError) -> None:
         self._metrics.policy_store_failures.inc()

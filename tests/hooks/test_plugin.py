@@ -209,3 +209,14 @@ async def test_a_call_behind_a_blocked_loop_never_reached_the_plugin(write_plugi
     async with plugin(target, timeout=1) as hook:
         blocking, behind = await asyncio.gather(hook.review(DATABASE), hook.review(WEB), return_exceptions=True)
     assert (type(blocking), type(behind)) == (HookError, errors.NotReached)
+
+
+async def test_a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began(write_plugin):
+    target = write_plugin("async def review(r): release.wait(); return veto()")
+    async with contextlib.aclosing(PluginHook(target, timeout=999, start_timeout=1)) as hook:
+        blocking = asyncio.create_task(hook.review(DATABASE))
+        await asyncio.sleep(0)
+        with pytest.raises(errors.NotReached):
+            await hook.review(WEB)
+        sys.modules["my_plugin"].release.set()
+        assert await blocking == veto()

@@ -88,3 +88,19 @@ def test_a_policy_with_a_later_versions_field_holds_what_it_might_match_and_keep
     else:
         cluster.api.patch("evictionpolicies", "jobs", {"spec": {"match": {"ownerKind": None}}})
     wait_survivors(cluster)
+
+
+def test_a_definition_that_stops_serving_our_version_releases_nothing(cluster):
+    cluster.add_node("a", taints=[objects.taint(BROKEN)])
+    cluster.add_pod("db", "a")
+    install(cluster, policy("hold", action="Hold"))
+    start(cluster)
+    wait_held(cluster, "db", "PolicyHold")
+    [ours] = definition()["spec"]["versions"]
+    later = ours | {"name": "v1beta1", "storage": False}
+
+    cluster.api.patch("customresourcedefinitions", NAME, {"spec": {"versions": [ours | {"served": False}, later]}})
+    wait_held(cluster, "db", "PolicyUnusable", "no longer served")
+
+    cluster.api.patch("customresourcedefinitions", NAME, {"spec": {"versions": [ours]}})
+    wait_held(cluster, "db", "PolicyHold")

@@ -202,3 +202,19 @@ def test_a_failure_policy_that_is_withdrawn_during_the_third_try_evicts_nothing(
     sim.add_policy("edited", hook={"failurePolicy": "Hold"})
     sim.advance(100)
     assert (sim.evicted_at, held_for(sim, "db")) == ({}, "HookFailed")
+
+
+@pytest.mark.parametrize(("failing", "due"), [(1, 20), (5, 300)])
+def test_pods_that_always_fail_do_not_make_a_healthy_hook_known_to_be_down(sim, failing, due):
+    add_web_pods(sim, failing)
+    sim.add_policy(
+        "web",
+        match={"podSelector": {"matchExpressions": [{"key": "app", "operator": "DoesNotExist"}]}},
+        hook={"failurePolicy": "Hold"},
+    )
+    sim.add_pod("db", "a", labels={"app": "db"}, tolerations=[toleration("x", due)])
+    sim.hook.answer = lambda review: veto() if review.pod.name == "db" and sim.hook.reviews("db")[1:] else DOWN
+    started(sim, EVICTING)
+    sim.taint("a", "x")
+    sim.advance(due + 5)
+    assert (sim.evicted_at, held_for(sim, "db")) == ({}, "Vetoed")

@@ -286,3 +286,25 @@ def test_the_log_says_that_a_pod_will_go_with_its_deleted_node(sim, name):
     [line] = sim.logged("pod garbage collection will remove")
     assert (line.fields["pod"], line.level, sim.logged("cancelled")) == (f"default/{name}", "WARNING", [])
     assert sim.events(name)[-1]["reason"] == "NodeDeleted"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"status": 503, "resource": "nodes", "verb": "watch"},
+        {"status": 503, "resource": "evictionpolicies", "verb": "watch"},
+        {"status": 403, "resource": "namespaces"},
+    ],
+    ids=lambda fault: fault["resource"],
+)
+def test_one_watch_that_keeps_failing_does_not_stop_evictions(sim, fault):
+    sim.add_pod("web", "a", tolerations=[toleration("x", 30)])
+    sim.add_policy("gone", match={"namespaceSelector": {"matchLabels": {"tier": "gold"}}})
+    sim.taint("a", "x")
+    manager = started(sim)
+    sim.remove("evictionpolicies", "gone")
+    sim.advance(1)
+    sim.inject(**fault)
+    manager.link.cut()
+    sim.advance(30)
+    assert sim.evicted_at == {"web": on_time(30)}

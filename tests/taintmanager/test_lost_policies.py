@@ -68,11 +68,12 @@ def test_nor_does_a_failover_when_the_policies_could_not_be_stored(sim):
     assert_only_unmatched_pods_go(sim)
 
 
-def test_a_new_leader_evicts_nothing_until_it_has_read_which_policies_there_were(sim):
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_new_leader_evicts_nothing_until_it_has_read_which_policies_there_were(sim, status):
     started(sim).crash()
     sim.uninstall_policies()
     sim.advance(1)
-    outage = sim.inject(500, resource="configmaps")
+    outage = sim.inject(status, resource="configmaps")
     started(sim)
     sim.advance(100)
     outage.end()
@@ -140,3 +141,11 @@ def test_forgetting_one_definitions_policies_releases_them_and_no_later_ones(sim
     sim.uninstall_policies()
     sim.advance(100)
     assert set(sim.evicted_at) == {"db", "web"}
+
+
+def test_a_lost_policy_holds_even_behind_a_stalled_watch(sim):
+    sim.add_policy("quick", priority=-1, action="Evict")
+    started(sim).link.stall_watches("evictionpolicies")
+    sim.uninstall_policies()
+    sim.advance(100)
+    assert (sim.evicted_at, held_for(sim, "web")) == ({}, "PolicyUnusable")

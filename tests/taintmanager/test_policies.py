@@ -143,6 +143,7 @@ def test_any_url_can_be_shown_without_its_secrets(url, shown):
         ("https://hook.example@other.example/review", "hook.example", False),
         ("https://other.example/hook.example#hook.example", "hook.example", False),
         ("https://hook.example:9999/review", "hook.example:8443", False),
+        ("https://hook.example:9999/review", "https://hook.example:443", False),
         ("http://hook.ns.svc/review", "https://hook.ns.svc", False),
     ],
 )

@@ -1,5 +1,7 @@
 """Busy pods and slow admission, on virtual time. test_admission.py has the real API server."""
 
+import itertools
+
 import pytest
 
 from hooks import approve, veto
@@ -96,3 +98,30 @@ def test_a_mark_that_waits_for_a_new_approval_is_taken_back_at_an_untaint(sim):
     sim.untaint("a", "x")
     sim.advance(12)
     assert (sim.evicted_at, traces(sim.pod("db"))) == ({}, set())
+
+
+def test_a_guest_whose_webhook_keeps_refusing_gets_a_real_eviction_once_a_minute(sim):
+    sim.add_pod("guest", "a")
+    sim.add_policy("guests", respectDisruptionBudgets=True)
+    webhook = sim.add_webhook("eviction", refuses=lambda *_: 429)
+    started(sim)
+    sim.taint("a", "x")
+    sim.advance(600)
+    sent = [call.sent_at for call in removals(sim, "guest")]
+    assert (sent[0], sent[-1] > 525) == (on_time(5), True)
+    assert all(60 <= later - earlier < 76 for earlier, later in itertools.pairwise(sent))
+    webhook.end()
+    sim.advance(16)
+    assert set(sim.evicted_at) == {"guest"}
+
+
+def test_an_eviction_that_meets_a_conflict_is_not_repeated_at_once_if_it_uses_up_a_budget(sim):
+    sim.add_pod("db", "a", labels={"app": "db"})
+    sim.create(budget("db", "db", healthy=9, desired=4))
+    sim.add_policy("budgets", respectDisruptionBudgets=True)
+    sim.keep_busy("db", 0.02)
+    sim.add_webhook("eviction", 0.1)
+    started(sim)
+    sim.taint("a", "x")
+    sim.until(lambda: len(sim.requests(subresource="eviction")) == 6)
+    assert [call.is_dry_run for call in sim.requests(subresource="eviction")] == [True, False] * 3

@@ -47,6 +47,9 @@ def is_held_as_local(sim):
         ("//run/./spire", "", False),
         ("/proc", "", False),
         ("/sys/fs/cgroup", "", False),
+        ("/dev/fuse", "CharDevice", False),
+        ("/dev/log", "", False),
+        ("/dev/ng0n1", "CharDevice", True),
         ("/data", "", True),
         ("/", "", True),
         ("/runner/cache", "", True),
@@ -93,6 +96,7 @@ def test_a_volume_is_not_local_if_every_mount_of_it_is_read_only(sim, volume, co
         ({"topology.gke.io/zone": "z1", "kubernetes.io/os": "linux"}, False),
         ({"topology.csi.vmware.com/k8s-zone": "room-1"}, False),
         ({"csi.hetzner.cloud/location": "fsn1"}, False),
+        ({"topology.gke.io/zone": "z1", "disk-type.gke.io/hyperdisk-balanced": "true"}, False),
         ({"region": "ams3"}, False),
         ({"example.com/availabilityZone": "one"}, False),
         ({"example.com/az": "one"}, False),
@@ -102,6 +106,8 @@ def test_a_volume_is_not_local_if_every_mount_of_it_is_read_only(sim, volume, co
         ({"topology.topolvm.io/node": "a"}, True),
         ({"openebs.io/nodeid": "3f9c"}, True),
         ({"directpv.min.io/node": "a", "directpv.min.io/zone": "default", "directpv.min.io/region": "default"}, True),
+        ({"example.com/slot": "1", ZONE_LABEL: "z1"}, True),
+        ({"example.com/device-class": "only-here"}, True),
         ({"example.com/location": "a"}, True),
         ({"zone.example.com/disk": "sn-17", ZONE_LABEL: "z1"}, True),
     ],
@@ -109,7 +115,7 @@ def test_a_volume_is_not_local_if_every_mount_of_it_is_read_only(sim, volume, co
 )
 def test_affinity_to_a_node_is_local_and_to_a_zone_of_one_node_is_not(sim, labels, is_local):
     sim.add_node("a", zone="z1", labels=labels)
-    sim.add_node("b", zone="z2")
+    sim.add_node("b", zone="z2", labels={"example.com/slot": "1"})
     add_disk(sim, labels)
     add_pod(sim, CLAIM)
     assert is_held_as_local(sim) == is_local

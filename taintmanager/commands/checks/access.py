@@ -71,7 +71,10 @@ async def examine(api: Api, manager: Manager, namespace: str | None, user: str |
         return
     elects = manager.is_elected or not manager.summary.running
     needs = {
-        "starting": [*permissions.essential(), *(election_permissions(NAME, account.home) if elects else ())],
+        "starting": [
+            *permissions.essential(account.home),
+            *(election_permissions(NAME, account.home) if elects else ()),
+        ],
         **permissions.optional(account.home),
     }
     denied = await _denied(api, account.user, [each for wanted in needs.values() for each in wanted])
