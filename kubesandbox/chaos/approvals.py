@@ -64,15 +64,21 @@ def _is_last_try(record: Record, failure: Answer, heard: list[Answer], fate: Fat
     if len(_failures_up_to(failure, heard)) >= FAILED_TRIES:
         return True
     about_all = _heard([each for answers in record.answers.values() for each in answers], fate, sender)
-    tries: list[Answer] = []
-    first_at = last_at = -math.inf
-    for each in _failures_up_to(failure, about_all):
-        if each.asked_at - last_at > _LONGEST_GAP_SECONDS:
-            tries, first_at = [], each.asked_at
-        if not tries or each.asked_at >= tries[-1].at:
-            tries.append(each)
-        first_at, last_at = min(first_at, each.asked_at), each.at
-    return len(tries) >= FAILED_TRIES and failure.at - first_at >= DOWN_SECONDS - ROUNDING_SECONDS
+    return _show_an_outage(_failures_up_to(failure, about_all))
+
+
+def _show_an_outage(failures: list[Answer]) -> bool:
+    """Three tries, each begun after the one before had failed, over some seconds and about three pods."""
+    for index in range(len(failures) - 1, 0, -1):
+        if failures[index].asked_at - failures[index - 1].at > _LONGEST_GAP_SECONDS:
+            failures = failures[index:]
+            break
+    in_sequence = failures[:1]
+    for each in failures[1:]:
+        if each.asked_at >= in_sequence[-1].at:
+            in_sequence.append(each)
+    seconds = failures[-1].at - min(each.asked_at for each in failures) + ROUNDING_SECONDS
+    return min(len(in_sequence), len({each.uid for each in failures})) >= FAILED_TRIES and seconds >= DOWN_SECONDS
 
 
 def _failures_up_to(last: Answer, answers: list[Answer]) -> list[Answer]:

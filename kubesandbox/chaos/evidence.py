@@ -40,8 +40,7 @@ class Notes:
 
     grace_seconds: float
     settle_seconds: float
-    answers: list[tuple[str, Answer]] = field(default_factory=list)
-    """With the pod's UID."""
+    answers: list[Answer] = field(default_factory=list)
     storms: list[Fault] = field(default_factory=list)
     """From each round's first fault until the last request that a fault can have left hanging has timed out."""
     delays: list[tuple[str, Span]] = field(default_factory=list)
@@ -87,8 +86,8 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], notes: Not
         for last, following in pairwise([*heartbeats[node], Span(math.inf, math.inf)]):
             if last.start <= died_at < following.end:
                 record.silences[node].append(Span(last.start, following.end))
-    for uid, answer in sorted(notes.answers, key=lambda each: each[1].at):
-        record.answers[uid].append(answer)
+    for answer in sorted(notes.answers, key=lambda each: each.at):
+        record.answers[answer.uid].append(answer)
     for request in requests:
         executable = executable_of(request.user)
         if executable and request.is_write and request.resource not in ("leases", "selfsubjectaccessreviews"):

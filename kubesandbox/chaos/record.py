@@ -60,6 +60,7 @@ class Answer(NamedTuple):
     at: float
     decision: str
     """`approve`, `veto` or `failure`. A try that never reached the hook is not recorded."""
+    uid: str
     labels: dict[str, str]
     """The pod's, as the review gave them."""
     retry_seconds: float

@@ -117,8 +117,8 @@ class Stage:
         else:
             decision, reply = "veto", hookserver.veto(retry_after=_VETO_SECONDS)
         now = time.time()
-        answer = Answer(user, now, now + reply.delay, decision, pod["labels"], _VETO_SECONDS)
-        self.notes.answers.append((pod["uid"], answer))
+        answer = Answer(user, now, now + reply.delay, decision, pod["uid"], pod["labels"], _VETO_SECONDS)
+        self.notes.answers.append(answer)
         self.last_review = review
         self.hook_asked.set()
         return reply

@@ -104,7 +104,7 @@ def _limit(record: Record, state: _State, start: float, served: Sequence[_Served
     one_pod = tries * record.hook_seconds + record.writes_seconds
     limit = start + _NOTICE_SECONDS + state.members * one_pod
     if state.is_asked and record.is_hook_dead:
-        limit += (FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS
+        limit += state.members * ((FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS)
     counted = set()
     for each in served:
         if start <= each.at <= limit and each[1:] not in counted:

@@ -103,13 +103,16 @@ MUTANTS = {
         352, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
     ),
     # Policies that are lost, unreadable, or not meant for the pod.
-    "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in doubtful", "for record in ()")),
+    "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
         246, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
     ),
     "stored-policies": Mutant(30, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
     "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
     "deleted-policy-releases": Mutant(3, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
+    "gone-policy-holds": Mutant(
+        0, "held", Edit("taintmanager.look:Look.confirm", "existing | gone", "world.policies.lost | existing")
+    ),
     "unknown-fields": Mutant(
         51,
         "held",
@@ -135,6 +138,9 @@ MUTANTS = {
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
         1078, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
+    ),
+    "outage-of-several-pods": Mutant(
+        0, "unapproved", Edit("taintmanager.rescue:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
         106, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")

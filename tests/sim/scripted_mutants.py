@@ -56,6 +56,26 @@ SCRIPTED_MUTANTS = {
         "an_outage_of_long_ago_does_not_shorten_a_pods_three_tries",
         Swap("taintmanager.rescue._LONGEST_GAP_SECONDS", 1e9),
     ),
+    "first-tries-are-evidence": Scripted(
+        "taintmanager/test_asking_again.py",
+        "pods_that_always_fail_do_not_make_a_healthy_hook_known_to_be_down",
+        Edit("taintmanager.review:Reviews._call", " and case.hook_failures < rescue.TRIES", ""),
+    ),
+    "real-eviction-once-a-minute": Scripted(
+        "taintmanager/test_slow_admission.py",
+        "a_guest_whose_webhook_keeps_refusing_gets_a_real_eviction_once_a_minute",
+        Swap("taintmanager.eviction._ANNOUNCE_SECONDS", 0),
+    ),
+    "conflicts-spare-the-budget": Scripted(
+        "taintmanager/test_slow_admission.py",
+        "an_eviction_that_meets_a_conflict_is_not_repeated_at_once_if_it_uses_up_a_budget",
+        Edit("taintmanager.eviction:Evictions._write", "attempt.eviction_tries", "writer.TRIES"),
+    ),
+    "policy-record-first": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "a_new_leader_evicts_nothing_until_it_has_read_which_policies_there_were",
+        Edit("taintmanager.policy.store:PolicyStore.restore", " if dry_run else ", " if True else "),
+    ),
     "damaged-policy-record": Scripted(
         "taintmanager/test_lost_policies.py",
         "a_damaged_record_holds_every_pod_if_there_is_no_definition",

@@ -60,7 +60,7 @@ class Witness:
                 pod, url = call.review.pod, "" if call.url == FLAGS_URL else call.url
                 retry_seconds = getattr(call.outcome, "retry_after", 0)
                 answer = Answer(
-                    call.user, call.at, call.ended_at, _decision(call.outcome), pod.labels, retry_seconds, url
+                    call.user, call.at, call.ended_at, _decision(call.outcome), pod.uid, pod.labels, retry_seconds, url
                 )
                 record.answers[pod.uid].append(answer)
         for call in self._sim.network.calls:
