@@ -6,7 +6,8 @@ from itertools import combinations
 from typing import NamedTuple
 
 from kubesandbox.chaos.policies import STORE_SECONDS
-from kubesandbox.chaos.record import ROUNDING_SECONDS, Record, Violation
+from kubesandbox.chaos.record import ROUNDING_SECONDS, Record, Span, Violation, current_during
+from kubesandbox.chaos.rules import no_execute
 
 WINDOW_SECONDS = 300.0
 EVICTIONS_PER_SECOND = 10.0
@@ -21,8 +22,18 @@ class _Eviction(NamedTuple):
     user: str
 
 
-def fast_node_limit(record: Record) -> int:
+def _fast_node_limit(record: Record) -> int:
     return max(2, len(record.nodes) // 10)
+
+
+def may_be_on(record: Record, span: Span) -> bool:
+    """Whether more nodes were tainted, then or in the five minutes before, than may lose pods at full speed."""
+    window = Span(span.start - WINDOW_SECONDS, span.end)
+    tainted = sum(
+        any(no_execute(versions[index].item) for index in current_during(versions, window))
+        for versions in record.nodes.values()
+    )
+    return tainted > _fast_node_limit(record)
 
 
 def too_fast(record: Record) -> Iterator[Violation]:
@@ -30,7 +41,7 @@ def too_fast(record: Record) -> Iterator[Violation]:
     for index, first in enumerate(evictions):
         window = [each for each in evictions[index:] if each.sent_at < first.sent_at + WINDOW_SECONDS]
         nodes = sorted({each.node for each in window})
-        choices = combinations(nodes, min(len(nodes), fast_node_limit(record)))
+        choices = combinations(nodes, min(len(nodes), _fast_node_limit(record)))
         if not any(_keep_the_pace([each for each in window if each.node not in fast]) for fast in choices):
             yield Violation("too-fast", f"{len(window)} pods left {', '.join(nodes)}", first.sent_at)
             return

@@ -24,7 +24,6 @@ from kubesandbox.chaos.record import (
     current_at,
     current_during,
     index_at,
-    is_marked,
     is_running,
 )
 from kubesandbox.chaos.rules import Fate, fate, is_health, no_execute, objects_to
@@ -69,47 +68,43 @@ def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
 def ill_timed(record: Record, now: float) -> Iterator[Violation]:
     served = sorted(
         [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
-        + [_Served(each.at, uid, False) for uid, all_ in record.answers.items() for each in all_ if _is_veto(each)]
+        + [
+            _Served(each.at, uid, False)
+            for uid, answers in record.answers.items()
+            for each in filter(_is_veto, answers)
+        ]
     )
-    marked = [
-        (v.at.end, v.item["spec"]["nodeName"]) for each in record.pods.values() for v in each if is_marked(v.item)
-    ]
     for uid, versions in record.pods.items():
         running = [each for each in versions if is_running(each.item) and "nodeName" in each.item["spec"]]
         if not running:
             continue
-        who, node = f"{objects.name_of(running[0].item)} ({uid})", running[0].item["spec"]["nodeName"]
+        who = f"{objects.name_of(running[0].item)} ({uid})"
         gone_at = next((each.at.start for each in versions if not is_running(each.item)), now)
         for calm in record.calm_parts(Span(running[0].at.end, gone_at)):
             states = list(_states(record, running, calm))
             for state, span in _runs(states, calm.end, lambda each: each[1:]):
-                if state.may_go:
-                    others = {name for at, name in marked if name != node and at <= span.end}
-                    is_paced = len(others) >= brake.fast_node_limit(record)
-                    start = max(span.start, _veto_ends(record, running, span.start) if state.is_asked else -math.inf)
-                    limit = _limit(
-                        record, state, start, [each for each in served if each.uid != uid], is_paced=is_paced
-                    )
-                    if span.end > limit:
-                        yield Violation("late", f"{who} could go from {span.start:.3f} to {span.end:.3f}", limit)
+                if state.may_go and span.end > (limit := _limit(record, running, state, span, served)):
+                    yield Violation("late", f"{who} could go from {span.start:.3f} to {span.end:.3f}", limit)
             for _, span in _runs(states, calm.end, lambda each: each.question):
                 if (at := _asked_too_soon(record, running, span)) is not None:
                     yield Violation("too-soon", f"the hook was asked again about {who}", at)
 
 
-def _limit(record: Record, state: _State, start: float, served: Sequence[_Served], *, is_paced: bool) -> float:
+def _limit(record: Record, versions: Sequence[Version], state: _State, span: Span, served: list[_Served]) -> float:
     """When the pod must have gone. Each pod that is served ahead of it adds its share."""
+    start = max(span.start, _veto_ends(record, versions, span.start) if state.is_asked else -math.inf)
+    pace = brake.EVICTIONS_PER_SECOND if brake.may_be_on(record, span) else math.inf
     # An approval can expire during a slow write, and is then asked for again.
     tries = state.is_asked * (2 if record.admission_seconds else 1)
     one_pod = tries * record.hook_seconds + record.writes_seconds
     limit = start + _NOTICE_SECONDS + state.members * one_pod
     if state.is_asked and record.is_hook_dead:
         limit += state.members * ((FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS)
-    counted = set()
+    counted = {(objects.uid_of(versions[0].item), is_evicted) for is_evicted in (False, True)}
     for each in served:
         if start <= each.at <= limit and each[1:] not in counted:
             counted.add(each[1:])
-            limit += max(one_pod / _PODS_AT_ONCE, (is_paced and each.is_evicted) / brake.EVICTIONS_PER_SECOND)
+            limit += max(one_pod / _PODS_AT_ONCE, each.is_evicted / pace)
     return limit
 
 
