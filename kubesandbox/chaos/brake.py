@@ -53,7 +53,7 @@ def _evictions(record: Record) -> Iterator[_Eviction]:
     for pod, write in record.evictions():
         if sender := write.sender:
             started_at = record.before(sender.sent.start, record.writes_seconds)
-            yield _Eviction(sender.sent.end, started_at, pod["spec"]["nodeName"], sender.user)
+            yield _Eviction(sender.sent.end, started_at, pod["spec"].get("nodeName", ""), sender.user)
 
 
 def _without_unstored(record: Record, evictions: list[_Eviction]) -> list[_Eviction]:

@@ -29,7 +29,7 @@ MUTANTS = {
     "delete-preconditions": Mutant(690, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
-        112,
+        328,
         _UNDUE,
         Edit(_EVICTIONS + "_stands", " and self._is_due(attempt)", ""),
         Edit("taintmanager.scheduler:Scheduler._step", "case.job.cancel()", "pass"),
@@ -48,21 +48,21 @@ MUTANTS = {
         Edit("taintmanager.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
     "retries": Mutant(24, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
-    "history-replay": Mutant(637, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
-    "clock-calibration": Mutant(362, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant(223, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "history-replay": Mutant(601, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
+    "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-fence": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "full-time-when-bound-late": Mutant(
         92, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        1837,
+        7741,
         "early",
         Edit("taintmanager.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.world:World._node_changed", "self.set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant(440, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(1106, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        800, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
+        620, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
     ),
     "taint-patch-version": Mutant(
         171,
@@ -85,34 +85,31 @@ MUTANTS = {
     # The brake.
     "few-fast-nodes": Mutant(71, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
     "shared-pace": Mutant(71, "too-fast", Edit("taintmanager.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")),
-    "full-speed": Mutant(107, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
+    "full-speed": Mutant(125, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
     # Who counts in a group.
     "group-selector": Mutant(
         28, "quorum", Edit("taintmanager.groups:Group.has", " and selects(self.selector, pod.labels)", "")
     ),
     "several-group-labels": Mutant(
-        190, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
+        46, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
     ),
     "member-node-ready": Mutant(
         10, "quorum", Edit("taintmanager.groups:read_counts", "sum(node in nodes for node in placed)", "len(placed)")
     ),
     "member-node-reread": Mutant(
-        2008, "quorum", Edit("taintmanager.look:Look.is_node_ready", "node is not None and node.is_ready", "True")
+        2692, "quorum", Edit("taintmanager.look:Look.is_node_ready", "node is not None and node.is_ready", "True")
     ),
     "member-node-fails-in-review": Mutant(
-        352, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
+        226, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
     ),
     # Policies that are lost, unreadable, or not meant for the pod.
     "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
-        246, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
+        138, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
     ),
     "stored-policies": Mutant(30, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
     "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
     "deleted-policy-releases": Mutant(3, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
-    "gone-policy-holds": Mutant(
-        0, "held", Edit("taintmanager.look:Look.confirm", "existing | gone", "world.policies.lost | existing")
-    ),
     "unknown-fields": Mutant(
         51,
         "held",
@@ -124,7 +121,7 @@ MUTANTS = {
         51, "foreign-condition", Swap("taintmanager.conditions._sparing_others", lambda pod, wanted, namespace: wanted)
     ),
     # Volumes that are not local.
-    "sockets": Mutant(213, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
+    "sockets": Mutant(33, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
     "volatile-paths": Mutant(
         303, "late missed", Edit("taintmanager.volumes:_holds_no_data", "is_socket or _", "is_socket or False and _")
     ),
@@ -132,48 +129,47 @@ MUTANTS = {
     "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
     "unreached-try": Mutant(
-        178, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
+        88, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
     ),
-    "hook-known-down": Mutant(251, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
+    "hook-known-down": Mutant(305, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        1078, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
+        88, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
     ),
     "outage-of-several-pods": Mutant(
-        0, "unapproved", Edit("taintmanager.rescue:Outage.is_certain", " and len(self.pods) >= TRIES", "")
+        3598, "unapproved", Edit("taintmanager.rescue:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
         106, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")
     ),
     "veto-outlasts-outage": Mutant(
-        88,
+        790,
         "unapproved",
         Edit("taintmanager.rescue:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
     # Busy pods and admission webhooks.
     "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction._CONFLICTS", 10**9)),
     "repeat-after-conflict": Mutant(
-        301, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
+        355, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
         29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
     ),
     "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
-        15, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
+        105, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
     ),
     "real-eviction-after-budget": Mutant(
         249, "late missed", Edit(_EVICTIONS + "_ask_budget", "budgets.is_refusal(error)", "False")
     ),
     "dry-run-in-query": Mutant(15, "exception", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
     # Asking again.
-    "change-ends-veto": Mutant(137, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
-    "pause-after-change": Mutant(533, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
+    "change-ends-veto": Mutant(479, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
+    "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
-        65,
+        137,
         "too-soon late",
         Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
-    "new-hook-discards-answer": Mutant(2045, "unapproved late", Swap("taintmanager.settings.HookSpec.identity", ())),
     "newer-is-no-restore": Mutant(0, "exception", Edit("kubeloop.watch:Watch.pages", " and found <= reached", "")),
 }

@@ -76,6 +76,16 @@ SCRIPTED_MUTANTS = {
         "a_new_leader_evicts_nothing_until_it_has_read_which_policies_there_were",
         Edit("taintmanager.policy.store:PolicyStore.restore", " if dry_run else ", " if True else "),
     ),
+    "gone-policy-holds": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "a_lost_policy_holds_even_behind_a_stalled_watch",
+        Edit("taintmanager.look:Look.confirm", "existing | gone", "world.policies.lost | existing"),
+    ),
+    "new-hook-discards-answer": Scripted(
+        "taintmanager/test_asking_again.py",
+        "an_edit_of_the_question_or_of_who_is_asked_asks_again_at_once",
+        Swap("taintmanager.settings.HookSpec.identity", ()),
+    ),
     "damaged-policy-record": Scripted(
         "taintmanager/test_lost_policies.py",
         "a_damaged_record_holds_every_pod_if_there_is_no_definition",

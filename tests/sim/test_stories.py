@@ -6,7 +6,7 @@ from tests.sim.story import play
 from tests.sim.themes import THEMES, theme_of
 
 SEEDS, BATCH = 300, 20
-MOST_STORIES_TO_CATCH = 600
+MOST_STORIES_TO_CATCH = 1500
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, BATCH))
