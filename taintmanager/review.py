@@ -128,11 +128,12 @@ class Reviews:
     async def _after_failure(
         self, case: Case, verdict: Verdict, spec: HookSpec, error: hooks.HookError
     ) -> Approval | Setback:
-        case.hook_failures += not isinstance(error, NotReached)
+        was_reached = not isinstance(error, NotReached)
+        case.hook_failures += was_reached
         latest, _ = case.assess(self._world, self._now())  # Its failure policy may have been edited during the try.
         evicts = Method.of(latest if latest.hook else verdict).evicts_on_failure
         was_vetoed = case.veto is not None
-        if rescue.may_go_unanswered(
+        if was_reached and rescue.may_go_unanswered(
             failures=case.hook_failures,
             is_hook_down=self._reviewers[spec].outage.is_certain(self._now()),
             was_vetoed=was_vetoed,
@@ -140,7 +141,7 @@ class Reviews:
         ):
             return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict")
         message = f"{error}; its last answer was a veto: {case.veto}" if was_vetoed else str(error)
-        tries = case.setbacks + 1 if isinstance(error, NotReached) else case.hook_failures
+        tries = case.hook_failures if was_reached else case.setbacks + 1
         return Setback(Hold(Reason.HOOK_FAILED, message), backoff(tries, first=1, longest=LONGEST_RETRY_SECONDS))
 
     async def _is_rescuer(self, pod: Pod, spec: HookSpec) -> bool:

@@ -82,10 +82,16 @@ def test_an_outage_of_long_ago_does_not_shorten_a_pods_three_tries(sim):
     assert (set(sim.evicted_at), len(sim.hook.reviews("later"))) == ({"web-0", "later"}, 3)
 
 
-def test_a_try_that_never_reached_the_hook_is_no_failure_about_that_pod(sim):
+@pytest.mark.parametrize(("due", "failures"), [(8, 0), (0, 1)])
+def test_a_try_that_never_reached_the_hook_is_no_failure_about_that_pod(sim, due, failures):
+    sim.add_pod("db", "a", tolerations=[toleration("x", due)])
     names = add_web_pods(sim, 100)
-    sim.add_pod("db", "a", tolerations=[toleration("x", 8)])
-    sim.hook.answer = lambda review: errors.NotReached("no free thread") if review.pod.name == "db" else HANG
+
+    def answer(review):
+        is_reached = review.pod.name != "db" or len(sim.hook.reviews("db")) <= failures
+        return HANG if is_reached else errors.NotReached("no free thread")
+
+    sim.hook.answer = answer
     started(sim, IMPATIENT)
     sim.taint("a", "x")
     sim.advance(600)
