@@ -25,7 +25,7 @@ MUTANTS = {
         "held early unapproved",
         Edit("taintmanager.look:Look.confirm", "world.policies.in_force != fresh_policies", "False"),
     ),
-    "mark-preconditions": Mutant(92, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
+    "mark-preconditions": Mutant(110, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
     "delete-preconditions": Mutant(690, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
@@ -129,7 +129,7 @@ MUTANTS = {
     "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
     "unreached-try": Mutant(
-        88, "unapproved", Edit(_REVIEWS + "_after_failure", "+= not isinstance(error, NotReached)", "+= 1")
+        88, "unapproved", Edit(_REVIEWS + "_after_failure", "not isinstance(error, NotReached)", "True")
     ),
     "hook-known-down": Mutant(305, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
