@@ -5,7 +5,7 @@ Both hold only while no fault is under way, and from `RECOVERY_SECONDS` after th
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, pairwise
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from kubesandbox import objects
@@ -55,6 +55,7 @@ class _Served(NamedTuple):
 
 
 def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
+    """Whether it is due, no policy holds it, and the stories' hook would not stand in its way."""
     if verdict.unasked_at <= now:
         return True
     if now < verdict.due_at or verdict.is_held:
@@ -66,14 +67,9 @@ def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
 
 
 def ill_timed(record: Record, now: float) -> Iterator[Violation]:
-    served = sorted(
-        [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
-        + [
-            _Served(each.at, uid, False)
-            for uid, answers in record.answers.items()
-            for each in filter(_is_veto, answers)
-        ]
-    )
+    served = [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
+    served += [_Served(each.at, each.uid, False) for each in filter(_is_veto, chain(*record.answers.values()))]
+    served.sort()
     for uid, versions in record.pods.items():
         running = [each for each in versions if is_running(each.item) and "nodeName" in each.item["spec"]]
         if not running:
@@ -100,6 +96,7 @@ def _limit(record: Record, versions: Sequence[Version], state: _State, span: Spa
     limit = start + _NOTICE_SECONDS + state.members * one_pod
     if state.is_asked and record.is_hook_dead:
         limit += state.members * ((FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS)
+    # Another pod counts once for its vetoes and once for its eviction. This pod does not count.
     counted = {(objects.uid_of(versions[0].item), is_evicted) for is_evicted in (False, True)}
     for each in served:
         if start <= each.at <= limit and each[1:] not in counted:
@@ -120,6 +117,7 @@ def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> flo
 
 
 def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> float | None:
+    """When, if ever. The question stays the same throughout `span`."""
     seen_at = noticed_at(record, span.start) + record.requests_seconds
     answers = record.answers.get(objects.uid_of(versions[0].item), ())
     vetoes: list[Answer] = []
@@ -145,12 +143,14 @@ def _is_veto(answer: Answer) -> bool:
 
 
 def _runs(states: Sequence[_State], end: float, key: Callable[[_State], object]) -> Iterator[tuple[_State, Span]]:
+    """Each stretch in which `key` does not change, with its first state."""
     firsts = [next(run) for _, run in groupby(states, key)]
     ends = [*(each.at for each in firsts[1:]), end]
     return ((state, Span(state.at, until)) for state, until in zip(firsts, ends, strict=False))
 
 
 def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator[_State]:
+    """The pod's state at the start of `span`, and at each later moment when it can have changed."""
     nodes = record.nodes.get(versions[0].item["spec"]["nodeName"], [])
     if not any(no_execute(each.item) for each in nodes):
         return
