@@ -49,13 +49,13 @@ class Attempt:
     verdict: Verdict
     question: Question
     places: Places
-    labels: dict[str, str]
     is_resumed: bool
     """The last attempt passed its dry run and may have marked the pod, and then its approval expired."""
     has_written: bool = False
     """This one has passed its dry run or marked the pod."""
     eviction_tries: int = 1
     """An eviction that meets a conflict still uses up a budget, so it is repeated only if none covers the pod."""
+    labels: dict[str, str] | None = None
     member_nodes: frozenset[str] = frozenset()
     approved_until: float = math.inf
     looked_at: float = -math.inf
@@ -110,6 +110,7 @@ class Evictions:
         attempt.approved_until = self._now() + APPROVAL_SECONDS
         attempt.places.give_back(self._lines.for_hook(verdict.hook))
         if isinstance(result, Approval):
+            attempt.labels = result.labels
             attempt.member_nodes = result.member_nodes
             latest, question = case.assess(self._world, self._now())
             if question == attempt.question:  # The answer outlasts an edit of the rest of its policy.

@@ -32,6 +32,8 @@ class Approval(NamedTuple):
 
     reason: str
     message: str
+    labels: dict[str, str] | None = None
+    """The pod's, as the hook saw them. The approval stands only while they are the same."""
     member_nodes: frozenset[str] = frozenset()
     """The approval stands only while these are Ready, since the hook counted on the members there."""
 
@@ -79,7 +81,8 @@ class Reviews:
         case.hook_failures = 0
         if answer.decision == "approve":
             case.veto = None
-            return Approval("Approved", answer.reason or "the hook approved", group[1].nodes if group else frozenset())
+            nodes = group[1].nodes if group else frozenset()
+            return Approval("Approved", answer.reason or "the hook approved", reviewed.labels, nodes)
         reason = answer.reason or "the hook gave no reason"
         case.note_veto(reason, reviewed, self._now())
         return Setback(Hold(Reason.VETOED, reason), answer.retry_after)
@@ -139,7 +142,7 @@ class Reviews:
             was_vetoed=was_vetoed,
             evicts_on_failure=evicts or await self._is_rescuer(case.pod, spec),
         ):
-            return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict")
+            return Approval("HookFailed", f"{error}, and the failure policy for this pod is evict", case.pod.labels)
         message = f"{error}; its last answer was a veto: {case.veto}" if was_vetoed else str(error)
         tries = case.hook_failures if was_reached else case.setbacks + 1
         return Setback(Hold(Reason.HOOK_FAILED, message), backoff(tries, first=1, longest=LONGEST_RETRY_SECONDS))

@@ -198,7 +198,7 @@ class Scheduler:
         if full:
             return False
         places = Places(*own)
-        attempt = Attempt(case, verdict, question, places, pod.labels, is_resumed=now < case.resumes_until)
+        attempt = Attempt(case, verdict, question, places, is_resumed=now < case.resumes_until)
         case.vetoed_digest = None
         self._start(case, places, self._attempt(attempt), interruptible=True)
         return True

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import errno
 import gzip
 import json
 import logging
@@ -9,7 +10,7 @@ import traceback
 import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
-from hooks import HookError, approve, veto
+from hooks import HookError, approve, errors, veto
 from hooks.client import CONCURRENCY, Credentials, HttpHook
 from tests.hooks.conftest import Authority
 from tests.hooks.support import APPROVE, DATABASE, WEB, ask, client, eventually, http, service
@@ -337,3 +338,13 @@ def test_unusable_certificates_are_refused_before_any_call(ca):
     assert "encrypted" in refusal(url, ca=ca.pem, cert=locked_cert, key=locked_key)
     assert "too large" in refusal(url, ca=ca.pem, cert=cert * 5000, key=key)
     assert "plain http" in refusal("http://localhost", ca=ca.pem)
+
+
+async def test_a_process_that_is_out_of_sockets_has_not_reached_the_hook(monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    async with service(http(APPROVE)) as hook:
+        with monkeypatch.context() as patch, pytest.raises(errors.NotReached):
+            patch.setattr(asyncio.get_running_loop(), "create_connection", refuse)
+            await ask(hook.url)

@@ -115,6 +115,8 @@ HANGS = "calls = []\ndef review(r): calls.append(r.pod.uid); release.wait(); ret
 async def test_retries_for_one_pod_hold_only_a_few_threads(write_plugin):
     async with plugin(write_plugin(HANGS), timeout=0.01) as hook:
         assert [await attempt(hook, DATABASE) for _ in range(20)] == [None] * 20
+        with pytest.raises(errors.NotReached):
+            await hook.review(DATABASE)
         module = sys.modules["my_plugin"]
         await eventually(lambda: len(module.calls) == MAX_HUNG_CALLS_PER_POD)
         module.release.set()
@@ -213,7 +215,7 @@ async def test_a_call_behind_a_blocked_loop_never_reached_the_plugin(write_plugi
 
 async def test_a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began(write_plugin):
     target = write_plugin("async def review(r): release.wait(); return veto()")
-    async with contextlib.aclosing(PluginHook(target, timeout=999, start_timeout=1)) as hook:
+    async with contextlib.aclosing(PluginHook(target, timeout=999, start_timeout=1)) as hook, asyncio.timeout(8):
         blocking = asyncio.create_task(hook.review(DATABASE))
         await asyncio.sleep(0)
         with pytest.raises(errors.NotReached):

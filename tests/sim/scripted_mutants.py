@@ -26,6 +26,46 @@ SCRIPTED_MUTANTS = {
         "a_secret_is_used_only_for_a_host_that_it_names",
         Swap("taintmanager.reviewers.Reviewer._require_host", lambda *_: None),
     ),
+    "unserved-version": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "policies_whose_list_gives_404_under_a_living_definition_are_lost",
+        Edit("taintmanager.policy.lost:find_lost", "(doubtful and is_served)", "doubtful"),
+    ),
+    "reviewed-labels": Scripted(
+        "taintmanager/test_asking_again.py",
+        "an_approval_is_for_the_labels_that_the_hook_saw",
+        Edit("taintmanager.review:Reviews.ask", "reviewed.labels", "case.pod.labels"),
+    ),
+    "refused-watch-stops-no-write": Scripted(
+        "taintmanager/test_evicting.py",
+        "one_watch_that_keeps_failing_does_not_stop_evictions",
+        Edit("kubeloop.watch:Watch._round", "if has_listed and", "if False and"),
+    ),
+    "optional-watch-stops-no-write": Scripted(
+        "taintmanager/test_evicting.py",
+        "one_watch_that_keeps_failing_does_not_stop_evictions",
+        Edit("kubeloop.watch:Watch.__init__", "if guards_writes:", "if True:"),
+    ),
+    "deleted-node-is-reported": Scripted(
+        "taintmanager/test_evicting.py",
+        "the_log_says_that_a_pod_will_go_with_its_deleted_node",
+        Edit("taintmanager.journal:Journal.note", "pod.node not in self._world.nodes.items", "False"),
+    ),
+    "out-of-sockets": Scripted(
+        "hooks/test_client.py",
+        "a_process_that_is_out_of_sockets_has_not_reached_the_hook",
+        Swap("hooks.client._OUT_OF_SOCKETS", ()),
+    ),
+    "own-hung-calls": Scripted(
+        "hooks/test_plugin.py",
+        "retries_for_one_pod_hold_only_a_few_threads",
+        Edit("hooks.plugin:PluginHook._call_on_thread", "raise NotReached", "raise HookError"),
+    ),
+    "start-timeout": Scripted(
+        "hooks/test_plugin.py",
+        "a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began",
+        Edit("hooks.plugin:PluginHook.review", "deadline.reschedule(0)", "pass"),
+    ),
     "pruned-fields": Scripted(
         "sim/test_safeguards.py",
         "a_field_that_only_managed_fields_show_turns_the_policy_into_a_hold",

@@ -41,3 +41,4 @@ def test_taking_out_a_safeguard_that_no_story_reaches_fails_its_test(name, pytes
 
     with mutant.applied():
         assert pytest.main(arguments) == pytest.ExitCode.TESTS_FAILED
+    assert pytest.main(arguments) == pytest.ExitCode.OK

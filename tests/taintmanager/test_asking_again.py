@@ -73,13 +73,13 @@ def test_a_hook_that_is_known_to_be_down_is_still_asked_about_each_pod(sim):
 
 
 def test_an_outage_of_long_ago_does_not_shorten_a_pods_three_tries(sim):
-    add_web_pods(sim, 1)
+    names = add_web_pods(sim, 3)
     sim.add_pod("later", "a", tolerations=[toleration("x", 100)])
     sim.hook.answer = HANG
     started(sim, IMPATIENT)
     sim.taint("a", "x")
     sim.advance(200)
-    assert (set(sim.evicted_at), len(sim.hook.reviews("later"))) == ({"web-0", "later"}, 3)
+    assert (set(sim.evicted_at), len(sim.hook.reviews("later"))) == ({*names, "later"}, 3)
 
 
 @pytest.mark.parametrize(("due", "failures"), [(8, 0), (0, 1)])
@@ -223,4 +223,22 @@ def test_pods_that_always_fail_do_not_make_a_healthy_hook_known_to_be_down(sim, 
     started(sim, EVICTING)
     sim.taint("a", "x")
     sim.advance(due + 5)
+    assert (sim.evicted_at, held_for(sim, "db")) == ({}, "Vetoed")
+
+
+def test_an_approval_is_for_the_labels_that_the_hook_saw(sim):
+    def set_role(role):
+        sim.patch("pods", "db", {"metadata": {"labels": {"role": role}}})
+
+    sim.add_pod("db", "a", labels={"role": "primary"}, owner=owner("StatefulSet", "db"))
+    sim.hook.answer = lambda review: Slow(1, veto() if review.pod.labels["role"] == "primary" else approve())
+    started(sim, HOOKED)
+    sim.inject(delay=1, verb="list", resource="pods", namespace="default", times=1)
+    sim.taint("a", "x")
+    sim.advance(0.5)
+    set_role("replica")
+    sim.until(lambda: sim.hook.calls)
+    set_role("primary")
+    sim.advance(10)
+    assert sim.hook.calls[0].outcome == approve()
     assert (sim.evicted_at, held_for(sim, "db")) == ({}, "Vetoed")

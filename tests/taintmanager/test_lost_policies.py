@@ -145,7 +145,16 @@ def test_forgetting_one_definitions_policies_releases_them_and_no_later_ones(sim
 
 def test_a_lost_policy_holds_even_behind_a_stalled_watch(sim):
     sim.add_policy("quick", priority=-1, action="Evict")
-    started(sim).link.stall_watches("evictionpolicies")
+    manager = started(sim)
+    sim.advance(54)  # The web pod comes due before the stalled watch is dropped.
+    manager.link.stall_watches("evictionpolicies")
     sim.uninstall_policies()
     sim.advance(100)
     assert (sim.evicted_at, held_for(sim, "web")) == ({}, "PolicyUnusable")
+
+
+def test_policies_whose_list_gives_404_under_a_living_definition_are_lost(sim):
+    manager = started(sim)
+    sim.inject(404, resource="evictionpolicies")
+    manager.link.cut()
+    assert_only_unmatched_pods_go(sim)
