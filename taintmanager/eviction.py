@@ -57,6 +57,7 @@ class Attempt:
     """An eviction that meets a conflict still uses up a budget, so it is repeated only if none covers the pod."""
     labels: dict[str, str] | None = None
     member_nodes: frozenset[str] = frozenset()
+    """This and `labels` are those of the approval."""
     approved_until: float = math.inf
     looked_at: float = -math.inf
 

@@ -99,7 +99,7 @@ class Scheduler:
             if case.job and case.is_interruptible:
                 case.job.cancel()
         elif question and case.vetoed_digest is None and Method.of(before) != Method.of(case.verdict):
-            case.retry_at = -math.inf
+            case.retry_at, case.conflicts = -math.inf, 0
         self._journal.note(case, now)
         wake_at = min(case.verdict.changes_at, claim_at)
         if case.job is None:

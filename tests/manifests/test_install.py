@@ -33,7 +33,7 @@ def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uni
     apply(cluster, "manifests")
 
     declared = {
-        "taint-manager": [*essential(), *chain.from_iterable(optional(NAMESPACE).values())],
+        "taint-manager": [*essential(NAMESPACE), *chain.from_iterable(optional(NAMESPACE).values())],
         "node-lifecycle": PERMISSIONS,
     }
     needed = [
