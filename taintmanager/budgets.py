@@ -51,12 +51,16 @@ async def is_covered(api: Api, pod: Pod) -> bool:
 
 
 def is_refusal(error: ApiError) -> bool:
-    return any(cause.reason == "DisruptionBudget" for cause in error.causes)
+    return bool(_refusals(error))
+
+
+def _refusals(error: ApiError) -> list[str]:
+    return [cause.message for cause in error.causes if cause.reason == "DisruptionBudget"]
 
 
 async def refusal(api: Api, pod: Pod, error: ApiError) -> Hold | None:
     """The hold, if it was a budget that made the eviction fail."""
-    if causes := [cause.message for cause in error.causes if cause.reason == "DisruptionBudget"]:
+    if causes := _refusals(error):
         hint = (
             "" if pod.is_ready else ". The pod is already unready: unhealthyPodEvictionPolicy: AlwaysAllow lets it go"
         )

@@ -55,9 +55,8 @@ class Attempt:
     """This one has passed its dry run or marked the pod."""
     eviction_tries: int = 1
     """An eviction that meets a conflict still uses up a budget, so it is repeated only if none covers the pod."""
-    labels: dict[str, str] | None = None
-    member_nodes: frozenset[str] = frozenset()
-    """This and `labels` are those of the approval."""
+    approval: Approval | None = None
+    """The hook's, once it has given one."""
     approved_until: float = math.inf
     looked_at: float = -math.inf
 
@@ -111,8 +110,7 @@ class Evictions:
         attempt.approved_until = self._now() + APPROVAL_SECONDS
         attempt.places.give_back(self._lines.for_hook(verdict.hook))
         if isinstance(result, Approval):
-            attempt.labels = result.labels
-            attempt.member_nodes = result.member_nodes
+            attempt.approval = result
             latest, question = case.assess(self._world, self._now())
             if question == attempt.question:  # The answer outlasts an edit of the rest of its policy.
                 attempt.verdict = latest
@@ -237,12 +235,13 @@ class Evictions:
 
     def _stands(self, attempt: Attempt) -> bool:
         """Whether the pod is still due, and any approval is still about the pod and the group as they are."""
-        group = attempt.question.group
+        group, approval = attempt.question.group, attempt.approval
         is_as_reviewed = attempt.verdict.hook is None or (
-            self._now() < attempt.approved_until
-            and attempt.case.pod.labels == attempt.labels
+            approval is not None
+            and self._now() < attempt.approved_until
+            and attempt.case.pod.labels == approval.labels
             and (group is None or self._lines.is_count_true(group))
-            and all(map(self._world.is_node_ready, attempt.member_nodes))
+            and all(map(self._world.is_node_ready, approval.member_nodes))
         )
         return is_as_reviewed and self._is_due(attempt)
 

@@ -99,9 +99,7 @@ MUTANTS = {
     "member-node-reread": Mutant(
         2692, "quorum", Edit("taintmanager.look:Look.is_node_ready", "node is not None and node.is_ready", "True")
     ),
-    "member-node-fails-in-review": Mutant(
-        226, "quorum", Edit(_EVICTIONS + "_review", "attempt.member_nodes = result.member_nodes", "pass")
-    ),
+    "member-node-fails-in-review": Mutant(226, "quorum", Edit(_EVICTIONS + "_stands", "approval.member_nodes", "()")),
     # Policies that are lost, unreadable, or not meant for the pod.
     "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
@@ -153,7 +151,7 @@ MUTANTS = {
         355, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
-        29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == attempt.labels", "True")
+        29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == approval.labels", "True")
     ),
     "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
