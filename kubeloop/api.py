@@ -11,7 +11,7 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter
 
 from kubeloop.clock import Clock
-from kubeloop.contact import Contact
+from kubeloop.connectivity import Connectivity
 from kubeloop.errors import ApiError, Withheld
 from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
@@ -61,7 +61,7 @@ class Api:
     ) -> None:
         self.transport = transport
         self.clock = clock
-        self.contact = Contact(clock)
+        self.connectivity = Connectivity(clock)
         self.may_write: Callable[[], bool] = lambda: False
         """The fence. It stays shut on a standby, in a dry run and in the commands for people."""
         self.restore_checks: list[asyncio.Event] = []
@@ -163,7 +163,7 @@ class Api:
 
     async def _exchange(self, request: Request, timeout: float) -> bytes:
         sent = self.clock.now()
-        self.contact.asking()
+        self.connectivity.asking()
         try:
             async with asyncio.timeout(timeout):
                 response = await self.transport.send(request)
@@ -178,7 +178,7 @@ class Api:
         if response.date is not None:
             self.clock.calibrate(response.date, sent=sent, received=self.clock.now())
         if _shows_health(request, response.status):
-            self.contact.answered()
+            self.connectivity.answered()
         if 200 <= response.status < 300:
             return response.body
         failure = ApiError.from_body(response.status, response.body)

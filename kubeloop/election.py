@@ -64,7 +64,7 @@ class Election:
         self._last_complaint = ""
         self._has_failed = False
         """Since the Lease last changed, or an outage was last seen to end."""
-        api.contact.on_regained.append(self._forget_failure)
+        api.connectivity.on_regained.append(self._forget_failure)
 
     def is_leading(self) -> bool:
         return self._now() < self._leads_until
@@ -160,6 +160,6 @@ class Election:
             self._api.report_restore(self._path, seen=self._lease.version, found=answer.version)
         if self._lease is None or answer.spec != self._lease.spec:
             if self._has_failed:  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
-                self._api.contact.end_silence(self._now() - self._changed_at)
+                self._api.connectivity.end_silence(self._now() - self._changed_at)
             self._changed_at, self._has_failed = self._now(), False
         self._lease = answer

@@ -68,7 +68,9 @@ class Informer(Generic[T]):
 
     async def _relist(self) -> int | None:
         items, version = await self.read()
-        old, self.items = self.items, items
+        old = dict(self.items)
+        self.items.clear()  # In place, so that whoever holds the dictionary sees the new list.
+        self.items.update(items)
         self.installed = version is not None
         self.relisting = True
         for name, item in old.items():

@@ -1,5 +1,7 @@
-"""Arithmetic for doing things no faster than a rate, and for trying again later."""
+"""Rate limits, backoff and timed waits."""
 
+import asyncio
+import contextlib
 import random
 from collections.abc import Callable
 
@@ -46,3 +48,10 @@ def persistently(on_failure: Callable[[ApiError], None]) -> tenacity.AsyncRetryi
         wait=tenacity.wait_exponential(multiplier=0.2, max=3) + tenacity.wait_random(0, 0.2),
         before_sleep=report,
     )
+
+
+async def wait_at_most(seconds: float | None, event: asyncio.Event) -> None:
+    """Wait until the event is set or the time is up. None waits for the event alone."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()

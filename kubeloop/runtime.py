@@ -14,7 +14,7 @@ from prometheus_client import CollectorRegistry, Gauge
 from kubeloop import report
 from kubeloop.api import Api
 from kubeloop.clock import Clock
-from kubeloop.contact import PROBE_SECONDS
+from kubeloop.connectivity import PROBE_SECONDS
 from kubeloop.election import Election, Timing
 from kubeloop.errors import ApiError
 from kubeloop.events import Recorder
@@ -182,10 +182,10 @@ class Runtime:
     async def _keep_asking(self) -> None:
         """An outage is only noticed while something is being asked. The election usually asks often enough."""
         while True:
-            idle_seconds = self.clock.now() - self.api.contact.answered_at
+            idle_seconds = self.clock.now() - self.api.connectivity.answered_at
             if idle_seconds >= PROBE_SECONDS:
                 await self._probe()
-            await asyncio.sleep(max(1.0, self.api.contact.answered_at + PROBE_SECONDS - self.clock.now()))
+            await asyncio.sleep(max(1.0, self.api.connectivity.answered_at + PROBE_SECONDS - self.clock.now()))
 
     async def _probe(self) -> None:
         path = resource_path("leases", self.options.name, namespace=self.options.namespace, group=LEASES)

@@ -133,7 +133,7 @@ class Watch:
         self.on_connected: Callable[[], None] = lambda: None
         self.interruptions = 0
         """When this grows, an owner that does not list with `pages` must look for a restore of etcd itself."""
-        api.contact.on_regained += [self._interrupt, self.reconnect]
+        api.connectivity.on_regained += [self._interrupt, self.reconnect]
 
     async def pages(self) -> AsyncIterator[Page]:
         """A consistent list. If it contradicts what we had seen before asking for it, etcd has been restored."""

@@ -67,7 +67,7 @@ class World:
         self.policies = Policies(api, settings.forgotten_definitions, self._policies_changed)
         namespaces = resource_path("namespaces")
         self.namespaces = Informer(api, namespaces, parse_namespace, self._namespace_changed, guards_writes=False)
-        api.contact.on_regained.append(self._contact_regained)
+        api.connectivity.on_regained.append(self._contact_regained)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

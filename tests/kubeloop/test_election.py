@@ -131,7 +131,7 @@ def test_commands_find_the_leader_and_learn_when_it_has_died(sim, pair):
 @pytest.mark.parametrize(("seconds", "outages"), [(4, 0), (16, 1)])
 def test_contact_is_lost_by_ten_silent_seconds_and_not_by_a_blip(sim, pair, fault, seconds, outages):
     replica, regained = pair[1], []
-    replica.runtime.api.contact.on_regained.append(lambda: regained.append(sim.now))
+    replica.runtime.api.connectivity.on_regained.append(lambda: regained.append(sim.now))
     getattr(replica if fault == "freeze" else replica.link, fault)()
     sim.advance(seconds)
     replica.link.resume()

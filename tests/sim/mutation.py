@@ -21,7 +21,7 @@ class Edit(NamedTuple):
     def applied(self):
         function = pkgutil.resolve_name(self.function)
         source = textwrap.dedent(inspect.getsource(function))
-        assert self.old in source, f"tests/sim/mutants.py is out of date: {self.function} no longer has {self.old!r}"
+        assert self.old in source, f"tests/sim/mutants is out of date: {self.function} no longer has {self.old!r}"
         exec(source.replace(self.old, self.new), function.__globals__, made := {})
         original, function.__code__ = function.__code__, made[function.__name__].__code__
         try:

@@ -1,4 +1,4 @@
-"""Tests for scripted_mutants.py. The others of these safeguards run an executable, which no mutant can change."""
+"""Tests that SCRIPTED_MUTANTS name. The others of these safeguards run an executable, which no mutant can change."""
 
 import json
 

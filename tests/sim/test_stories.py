@@ -1,7 +1,6 @@
 import pytest
 
-from tests.sim.mutants import MUTANTS
-from tests.sim.scripted_mutants import SCRIPTED_MUTANTS
+from tests.sim.mutants import MUTANTS, SCRIPTED_MUTANTS
 from tests.sim.story import play
 from tests.sim.themes import THEMES, theme_of
 

@@ -1,6 +1,19 @@
-"""The controllers with one safeguard taken out, to show that the simulation would notice."""
+"""taint-manager with one safeguard taken out."""
 
-from tests.sim.mutation import Edit, Mutant, Swap
+from taintmanager import shards
+from tests.sim.mutation import Edit, Mutant, Scripted, Swap
+
+
+class _UncheckedTaint(shards.TaintRecord, frozen=True):
+    since: float
+
+
+class _UncheckedNode(shards.NodeRecord, frozen=True):
+    taints: tuple[_UncheckedTaint, ...] = ()
+
+
+class _UncheckedShard(shards.Shard, frozen=True):
+    nodes: dict[str, _UncheckedNode]
 
 
 async def _nothing_interrupted(*_):
@@ -49,8 +62,6 @@ MUTANTS = {
     ),
     "retries": Mutant(24, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
     "history-replay": Mutant(601, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
-    "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "full-time-when-bound-late": Mutant(
         92, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
@@ -63,24 +74,6 @@ MUTANTS = {
     "settle-period": Mutant(1106, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
         620, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
-    ),
-    "taint-patch-version": Mutant(
-        171,
-        "foreign-taint",
-        Edit("nodelifecycle.taints:Edit.patch", '"resourceVersion": str(node.version)', ""),
-    ),
-    # Listing the Leases when their watch is quiet would alone also save a live node.
-    "lease-reread": Mutant(
-        63,
-        "live-node",
-        Swap("nodelifecycle.leases.Leases.read", _no_wait),
-        Swap("nodelifecycle.leases.Leases.poll_if_stalled", lambda self: None),
-    ),
-    "blind-time": Mutant(
-        603,
-        "live-node",
-        Swap("nodelifecycle.sight.Sight.observed", lambda self, now: now),
-        Swap("nodelifecycle.sight.Sight.may_judge", lambda self, now: True),
     ),
     # The brake.
     "few-fast-nodes": Mutant(71, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
@@ -169,5 +162,107 @@ MUTANTS = {
         "too-soon late",
         Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
-    "newer-is-no-restore": Mutant(0, "exception", Edit("kubeloop.watch:Watch.pages", " and found <= reached", "")),
+}
+
+SCRIPTED_MUTANTS = {
+    "secret-hosts": Scripted(
+        "taintmanager/test_policies.py",
+        "a_secret_is_used_only_for_a_host_that_it_names",
+        Swap("taintmanager.reviewers.Reviewer._require_host", lambda *_: None),
+    ),
+    "unserved-version": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "policies_whose_list_gives_404_under_a_living_definition_are_lost",
+        Edit("taintmanager.policy.lost:find_lost", "(doubtful and is_served)", "doubtful"),
+    ),
+    "reviewed-labels": Scripted(
+        "taintmanager/test_asking_again.py",
+        "an_approval_is_for_the_labels_that_the_hook_saw",
+        Edit("taintmanager.review:Reviews.ask", "reviewed.labels", "case.pod.labels"),
+    ),
+    "deleted-node-is-reported": Scripted(
+        "taintmanager/test_evicting.py",
+        "the_log_says_that_a_pod_will_go_with_its_deleted_node",
+        Edit("taintmanager.journal:Journal.note", "pod.node not in self._world.nodes.items", "False"),
+    ),
+    "pruned-fields": Scripted(
+        "sim/test_safeguards.py",
+        "a_field_that_only_managed_fields_show_turns_the_policy_into_a_hold",
+        Swap("taintmanager.policy.parsing._DEEPEST_FIELD", 0),
+    ),
+    "delete-webhook-consent": Scripted(
+        "sim/test_safeguards.py",
+        "a_busy_pod_stays_if_its_delete_webhook_refuses_the_dry_run",
+        Edit("taintmanager.eviction:Evictions.attempt", "(has_budget or case.conflicts >= _CONFLICTS)", "has_budget"),
+    ),
+    "impossible-version": Scripted(
+        "sim/test_safeguards.py",
+        "the_eviction_that_only_tells_webhooks_deletes_nothing_when_the_budget_opens_meanwhile",
+        Edit("taintmanager.eviction:Evictions._ask_budget", "deletion.NO_VERSION", "case.pod.version"),
+    ),
+    "eviction-preconditions": Scripted(
+        "taintmanager/test_slow_admission.py",
+        "a_pod_that_changes_faster_than_its_delete_webhook_answers_goes",
+        Edit("taintmanager.deletion:remove", "pod, options,", "pod, {} if by_eviction else options,"),
+    ),
+    "retries-go-first": Scripted(
+        "taintmanager/test_asking_again.py",
+        "pods_that_alone_hang_a_hook_get_three_tries_each_and_do_not_wait_for_each_others_first",
+        Edit("taintmanager.scheduler:Scheduler._wait_at", " or is_retrying", ""),
+    ),
+    "outage-expires": Scripted(
+        "taintmanager/test_asking_again.py",
+        "an_outage_of_long_ago_does_not_shorten_a_pods_three_tries",
+        Swap("taintmanager.rescue._LONGEST_GAP_SECONDS", 1e9),
+    ),
+    "first-tries-are-evidence": Scripted(
+        "taintmanager/test_asking_again.py",
+        "pods_that_always_fail_do_not_make_a_healthy_hook_known_to_be_down",
+        Edit("taintmanager.review:Reviews._call", " and case.hook_failures < rescue.TRIES", ""),
+    ),
+    "real-eviction-once-a-minute": Scripted(
+        "taintmanager/test_slow_admission.py",
+        "a_guest_whose_webhook_keeps_refusing_gets_a_real_eviction_once_a_minute",
+        Swap("taintmanager.eviction._ANNOUNCE_SECONDS", 0),
+    ),
+    "conflicts-spare-the-budget": Scripted(
+        "taintmanager/test_slow_admission.py",
+        "an_eviction_that_meets_a_conflict_is_not_repeated_at_once_if_it_uses_up_a_budget",
+        Edit("taintmanager.eviction:Evictions._write", "attempt.eviction_tries", "writer.TRIES"),
+    ),
+    "policy-record-first": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "a_new_leader_evicts_nothing_until_it_has_read_which_policies_there_were",
+        Edit("taintmanager.policy.store:PolicyStore.restore", " if dry_run else ", " if True else "),
+    ),
+    "gone-policy-holds": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "a_lost_policy_holds_even_behind_a_stalled_watch",
+        Edit("taintmanager.look:Look.confirm", "existing | gone", "world.policies.lost | existing"),
+    ),
+    "new-hook-discards-answer": Scripted(
+        "taintmanager/test_asking_again.py",
+        "an_edit_of_the_question_or_of_who_is_asked_asks_again_at_once",
+        Swap("taintmanager.settings.HookSpec.identity", ()),
+    ),
+    "damaged-policy-record": Scripted(
+        "taintmanager/test_lost_policies.py",
+        "a_damaged_record_holds_every_pod_if_there_is_no_definition",
+        Edit("taintmanager.policy.lost:from_text", "(_ANY_POLICY,)", "()"),
+    ),
+    "stored-time-range": Scripted(
+        "taintmanager/test_clock_store.py",
+        "damaged_clocks_only_start_afresh",
+        Swap("taintmanager.shards.Shard", _UncheckedShard),
+    ),
+    "deep-stored-clocks": Scripted(
+        "taintmanager/test_clock_store.py",
+        "damaged_clocks_only_start_afresh",
+        Edit("taintmanager.shards:_parse", ", RecursionError", ""),
+    ),
+    "refused-config-map": Scripted(
+        "taintmanager/test_clock_store.py",
+        "a_refused_config_map_neither_stops_nor_slows_the_others",
+        Edit("taintmanager.store:ClockStore._write_stale", "continue", "break"),
+    ),
 }

@@ -12,7 +12,7 @@ PROBE_SECONDS = 3.0
 """The runtime asks something at least this often."""
 
 
-class Contact:
+class Connectivity:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.answered_at = clock.now()

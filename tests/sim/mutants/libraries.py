@@ -1,0 +1,96 @@
+"""`kubeloop` and `hooks` with one safeguard taken out."""
+
+from tests.sim.mutation import Edit, Mutant, Scripted, Swap
+
+_WATCH = "kubeloop.watch:Watch."
+
+MUTANTS = {
+    "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-fence": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "newer-is-no-restore": Mutant(0, "exception", Edit("kubeloop.watch:Watch.pages", " and found <= reached", "")),
+}
+
+SCRIPTED_MUTANTS = {
+    "refused-watch-stops-no-write": Scripted(
+        "taintmanager/test_evicting.py",
+        "one_watch_that_keeps_failing_does_not_stop_evictions",
+        Edit("kubeloop.watch:Watch._round", "if has_listed and", "if False and"),
+    ),
+    "optional-watch-stops-no-write": Scripted(
+        "taintmanager/test_evicting.py",
+        "one_watch_that_keeps_failing_does_not_stop_evictions",
+        Edit("kubeloop.watch:Watch.__init__", "if guards_writes:", "if True:"),
+    ),
+    "out-of-sockets": Scripted(
+        "hooks/test_client.py",
+        "a_process_that_is_out_of_sockets_has_not_reached_the_hook",
+        Swap("hooks.client._OUT_OF_SOCKETS", ()),
+    ),
+    "own-hung-calls": Scripted(
+        "hooks/test_plugin.py",
+        "retries_for_one_pod_hold_only_a_few_threads",
+        Edit("hooks.plugin:PluginHook._call_on_thread", "raise NotReached", "raise HookError"),
+    ),
+    "start-timeout": Scripted(
+        "hooks/test_plugin.py",
+        "a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began",
+        Edit("hooks.plugin:PluginHook.review", "deadline.reschedule(0)", "pass"),
+    ),
+    # Tries that never reach a hook.
+    "plugin-threads": Scripted(
+        "hooks/test_plugin.py",
+        "hung_calls_are_bounded_and_the_plugin_recovers_when_they_return",
+        Edit("hooks.workers:DaemonThreads.submit", "NotReached", "HookError"),
+    ),
+    "plugin-blocked-loop": Scripted(
+        "hooks/test_plugin.py",
+        "a_call_behind_a_blocked_loop_never_reached_the_plugin",
+        Edit("hooks.plugin:PluginHook.review", "if not started.is_set():", "if False:"),
+    ),
+    "hook-too-busy": Scripted(
+        "sim/test_safeguards.py",
+        "the_status_429_means_that_the_hook_was_not_reached",
+        Edit("hooks.wire:read_fields", "reply.status == 429", "False"),
+    ),
+    # Restores of etcd, and deeply nested objects.
+    "restored-revision": Scripted(
+        "kubeloop/test_restore.py",
+        "a_revision_that_goes_back_is_noticed_though_no_object_did",
+        Edit(_WATCH + "pages", "page.metadata.version < reached", "False"),
+    ),
+    "restored-object": Scripted(
+        "kubeloop/test_restore.py",
+        "every_replica_starts_afresh_once_and_the_settle_period_starts_again",
+        Edit(_WATCH + "pages", "found != seen and found <= reached", "False"),
+    ),
+    "restore-check-after-break": Scripted(
+        "kubeloop/test_restore.py",
+        "every_replica_starts_afresh_once_and_the_settle_period_starts_again",
+        Edit(_WATCH + "_round", "error.status == 0 or error.status >= 500", "False"),
+    ),
+    "writes-await-restore-check": Scripted(
+        "kubeloop/test_restore.py",
+        "a_rule_that_comes_due_during_a_restore_taints_nothing_on_what_was_known_before",
+        Edit("kubeloop.api:Api.write", "in self.restore_checks", "in ()"),
+    ),
+    "restored-pod": Scripted(
+        "kubeloop/test_restore.py",
+        "a_restore_that_only_a_pod_shows_is_noticed",
+        Edit("kubeloop.nodepods:NodePods._read", "found < seen", "False"),
+    ),
+    "pods-relisted-after-break": Scripted(
+        "kubeloop/test_restore.py",
+        "a_restore_that_only_a_pod_shows_is_noticed",
+        Edit("kubeloop.nodepods:NodePods._connected", "self._list_all()", "pass"),
+    ),
+    "restored-lease": Scripted(
+        "kubeloop/test_restore.py",
+        "a_standby_whom_the_restored_lease_names_waits_for_the_leader_to_stop",
+        Edit("kubeloop.election:Election._send", "answer.version < self._lease.version", "False"),
+    ),
+    "deep-objects": Scripted(
+        "kubeloop/test_nesting.py",
+        "a_parser_that_calls_msgspec_itself_reads_a_deep_object",
+        Edit("kubeloop.nesting:at_any_depth", "except RecursionError:", "except ():"),
+    ),
+}
