@@ -1,11 +1,16 @@
-"""ConfigMaps as the leader's own small store."""
+"""ConfigMaps as a small store that only the leader writes."""
 
 from collections.abc import Mapping
 
+from prometheus_client import Counter
+
 from kubeloop.api import Api
 from kubeloop.errors import ApiError
+from kubeloop.logs import Log
 from kubeloop.objects import Identity, View
 from kubeloop.wire import resource_path
+
+log = Log(__name__)
 
 
 class ConfigMap(View, frozen=True):
@@ -14,7 +19,7 @@ class ConfigMap(View, frozen=True):
 
 
 async def save(api: Api, namespace: str, name: str, data: Mapping[str, str], labels: Mapping[str, str]) -> None:
-    """Replace or create. Only the leader writes, so no version is needed."""
+    """Replace or create. Only the leader writes, so no resourceVersion is needed."""
     body = {"metadata": {"name": name, "labels": labels}, "data": data}
     try:
         await api.write("PUT", resource_path("configmaps", name, namespace=namespace), body)
@@ -24,7 +29,26 @@ async def save(api: Api, namespace: str, name: str, data: Mapping[str, str], lab
         await api.write("POST", resource_path("configmaps", namespace=namespace), body)
 
 
-def cure_for(error: ApiError, namespace: str) -> str | None:
-    if error.is_over_quota:
-        return f"raise the ResourceQuota on configmaps in {namespace}"
-    return f"grant access to configmaps in {namespace}" if error.status == 403 and " cannot " in error.message else None
+class Failures:
+    """Counts each failed read or write of a store, and logs the first of a series with its likely cure."""
+
+    def __init__(self, counter: Counter, namespace: str, message: str) -> None:
+        self._counter = counter
+        self._namespace = namespace
+        self._message = message
+        self.is_failing = False
+
+    def add(self, error: ApiError) -> None:
+        self._counter.inc()
+        if not self.is_failing:
+            log.warning(self._message, cause=error, cure=self._cure(error))
+        self.is_failing = True
+
+    def clear(self) -> None:
+        self.is_failing = False
+
+    def _cure(self, error: ApiError) -> str | None:
+        if error.is_over_quota:
+            return f"raise the ResourceQuota on configmaps in {self._namespace}"
+        is_forbidden = error.status == 403 and " cannot " in error.message
+        return f"grant access to configmaps in {self._namespace}" if is_forbidden else None

@@ -13,11 +13,11 @@ from kubeloop import flags
 from kubeloop.process import run_controller
 from kubeloop.runtime import Runtime
 from kubeloop.transport import HttpTransport
-from taintmanager.commands.cli import COMMANDS, NAME
+from taintmanager.commands.cli import COMMANDS
 from taintmanager.controller import TaintManager
-from taintmanager.policy.standing import Standing
+from taintmanager.policy.status import PolicyStatus
 from taintmanager.selectors import parse_selector
-from taintmanager.settings import HookSpec, Settings
+from taintmanager.settings import NAME, HookSpec, Settings
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -130,12 +130,12 @@ def _hook(given: Mapping[str, Any]) -> HookSpec | None:
 def _build(runtime: Runtime, settings: Settings) -> TaintManager:
     api = runtime.api
 
-    async def keep_status(standings: Callable[[], Mapping[str, Standing]]) -> None:
-        from taintmanager.policy import operator  # Only a leader with policies needs it.
+    async def keep_status(statuses: Callable[[], Mapping[str, PolicyStatus]]) -> None:
+        from taintmanager.policy import operator  # Imported late, since only a leader with policies needs it.
 
         transport = api.transport
         assert isinstance(transport, HttpTransport)
-        await operator.keep_status(lambda: transport.credentials, standings, lambda: api.may_write())
+        await operator.keep_status(lambda: transport.credentials, statuses, lambda: api.may_write())
 
     return TaintManager(runtime, settings, keep_status=keep_status)
 

@@ -1,4 +1,4 @@
-"""taint-manager, as the runtime sees it."""
+"""taint-manager as `kubeloop.runtime` runs it: the cache on every replica, and the leader's tasks on one."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -7,41 +7,37 @@ from hooks import HookError
 from kubeloop.errors import Fatal
 from kubeloop.permissions import Permission
 from kubeloop.runtime import Runtime
-from taintmanager import permissions, reviewers
-from taintmanager.metrics import Metrics
-from taintmanager.policy.standing import Standing
-from taintmanager.report import LeaderState
+from taintmanager import permissions
+from taintmanager.cache import Cache
+from taintmanager.leader import LeaderTasks
+from taintmanager.policy.status import PolicyStatus
+from taintmanager.review.clients import Connect, HookClients, connect
 from taintmanager.settings import Settings
-from taintmanager.term import Term
-from taintmanager.world import World
+from taintmanager.telemetry.metrics import Metrics
+from taintmanager.telemetry.report import LeaderState
 
-KeepStatus = Callable[[Callable[[], Mapping[str, Standing]]], Awaitable[None]]
+KeepStatus = Callable[[Callable[[], Mapping[str, PolicyStatus]]], Awaitable[None]]
 
 
 class TaintManager:
     def __init__(
-        self,
-        runtime: Runtime,
-        settings: Settings,
-        *,
-        connect: reviewers.Connect = reviewers.connect,
-        keep_status: KeepStatus | None = None,
+        self, runtime: Runtime, settings: Settings, *, connect: Connect = connect, keep_status: KeepStatus | None = None
     ) -> None:
         """`keep_status` writes the policies' status until cancelled. It runs on a leader that has policies."""
         self._runtime = runtime
         self._keep_status = keep_status
-        self._world = world = World(runtime.api, settings, runtime.options.namespace)
+        self._cache = cache = Cache(runtime.api, settings, runtime.options.namespace)
         self._metrics = Metrics(runtime.registry)
-        self._reviewers = reviewers.Reviewers(runtime.api, runtime.options.namespace, connect)
-        self._term: Term | None = None
+        self._clients = HookClients(runtime.api, runtime.options.namespace, connect)
+        self._leader: LeaderTasks | None = None
         if settings.hook:
             self._metrics.expect_hook(None)
             try:
-                self._reviewers[settings.hook].open()
+                self._clients[settings.hook].open()
             except HookError as error:
                 raise Fatal(f"cannot use the hook: {error}") from error
         runtime.expose_staleness(
-            {"nodes": world.nodes.watch, "pods": world.pods.watch, "policies": world.policies.watch}
+            {"nodes": cache.node_watch, "pods": cache.pods.watch, "policies": cache.policy_informer.watch}
         )
 
     def permissions(self) -> list[Permission]:
@@ -50,25 +46,25 @@ class TaintManager:
     async def observe(self) -> None:
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._world.run())
+                tasks.create_task(self._cache.run())
                 await self._runtime.learn_time()
-                self._world.knows_time.set()
+                self._cache.knows_time.set()
         finally:
-            await self._reviewers.keep_only(())
+            await self._clients.keep_only(())
 
     async def wait_loaded(self) -> None:
-        await self._world.wait_loaded()
+        await self._cache.wait_loaded()
 
     async def lead(self) -> None:
-        self._term = term = Term(self._runtime, self._world, self._reviewers, self._metrics)
+        self._leader = leader = LeaderTasks(self._runtime, self._cache, self._clients, self._metrics)
         try:
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(term.run())
+                tasks.create_task(leader.run())
                 if self._keep_status and not self._runtime.options.dry_run:
-                    await self._world.has_policies.wait()
-                    await self._keep_status(term.standings)
+                    await self._cache.has_policies.wait()
+                    await self._keep_status(leader.policy_statuses)
         finally:
-            self._term = None
+            self._leader = None
 
     def report(self) -> LeaderState | None:
-        return self._term.state() if self._term else None
+        return self._leader.report() if self._leader else None

@@ -1,7 +1,7 @@
 """What taint-manager asks of the API server, apart from its Lease."""
 
 from kubeloop.permissions import Permission, permissions
-from taintmanager import shards
+from taintmanager.checkpoint import configmaps as checkpoint
 from taintmanager.policy import lost
 from taintmanager.policy.matching import DEFINITION, DEFINITIONS, GROUP, RESOURCE
 
@@ -21,13 +21,13 @@ def essential(namespace: str, *, dry_run: bool = False) -> list[Permission]:
 
 
 def optional(namespace: str) -> dict[str, list[Permission]]:
-    """By what each is for. Without them it runs, keeps any pod that depends on one, and says so."""
+    """Permissions by their purpose. It runs without them, but keeps any pod that depends on one, and says so."""
     return {
         "events": permissions("create patch", "events"),
         "stored clocks and the commands": [
             *permissions("create", "configmaps", namespace=namespace),
             *permissions("update", "configmaps", namespace=namespace, name="taint-manager-status"),
-            *permissions("update delete", "configmaps", namespace=namespace, name=shards.NAMES[0]),
+            *permissions("update delete", "configmaps", namespace=namespace, name=checkpoint.NAMES[0]),
         ],
         "remembering policies": permissions("update", "configmaps", namespace=namespace, name=lost.CONFIG_MAP),
         "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],

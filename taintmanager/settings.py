@@ -1,9 +1,12 @@
-"""What the flags decide."""
+"""The values of the flags."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from hooks.credentials import CredentialFiles
+if TYPE_CHECKING:  # The pure rules import this module, and must not load code that reads files.
+    from hooks.credentials import CredentialFiles
+
+NAME = "taint-manager"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,11 +19,11 @@ class HookSpec:
     timeout: float = 10.0
     failure_policy: Literal["hold", "evict"] = "hold"
     secret_name: str = ""
-    files: CredentialFiles | None = None
+    files: "CredentialFiles | None" = None
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Who is asked, and as whom. An answer outlasts a change of the other fields."""
+        """Which hook is asked, and with which credentials. If only other fields change, its last answer still holds."""
         return self.url, self.plugin, self.format, self.secret_name
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from nodelifecycle.cli import cli as node_lifecycle
 from taintmanager.cli import cli as taint_manager
-from taintmanager.decision import Reason
+from taintmanager.rules.holds import Reason
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -1,1 +1,1 @@
-"""The commands for people. They change nothing, and reach their verdicts with the controller's own code."""
+"""`status`, `explain`, `plan` and `check`. Each reads a snapshot, applies the controller's rules and writes nothing."""

@@ -12,10 +12,10 @@ from kubeloop.api import Api
 from kubeloop.objects import Taint
 from kubeloop.process import command
 from taintmanager.commands import arguments
+from taintmanager.settings import NAME
 
 T = TypeVar("T")
 
-NAME = "taint-manager"
 _CONNECTION_FLAGS = ("kubeconfig", "context", "namespace")
 
 

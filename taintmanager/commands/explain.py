@@ -8,17 +8,18 @@ from kubeloop.api import Api
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.objects import View
 from kubeloop.wire import resource_path
-from taintmanager import conditions
 from taintmanager.commands import output
 from taintmanager.commands.arguments import PodName
-from taintmanager.commands.fates import Fate, fate
+from taintmanager.commands.forecast import Forecast, forecast
 from taintmanager.commands.leader import Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import NodeRow, PodRow, State, node_row, pod_row, relative, span
-from taintmanager.commands.scene import FROM_CACHE, Scene, node_informer
-from taintmanager.decision import Reason
-from taintmanager.objects import Pod, Toleration, parse_pod
-from taintmanager.tolerations import FOR_EVER, allowance
+from taintmanager.commands.snapshot import FROM_CACHE, LeaderSnapshot, read_nodes
+from taintmanager.objects import Pod, Toleration
+from taintmanager.parsing import parse_pod
+from taintmanager.rules import conditions
+from taintmanager.rules.holds import Reason
+from taintmanager.rules.tolerations import FOR_EVER, allowance
 
 _MOST_NAMED = 10
 
@@ -43,7 +44,7 @@ class Explanation(View, frozen=True):
     pod: PodRow
     node: NodeRow | None
     tolerations: list[TolerationRow]
-    fate: Fate | None
+    forecast: Forecast | None = msgspec.field(name="fate")
     last_answer: Answer | None
 
 
@@ -88,20 +89,20 @@ async def _explain(api: Api, namespace: str | None, pod: Pod) -> Explanation:
     if namespace == pod.namespace and not await _has_leader(api, namespace):
         namespace = None
     manager = await find_manager(api, namespace)
-    nodes, _ = await node_informer(api).read()
-    scene = await Scene.read(api, manager, nodes, only=pod.node)
-    case = await scene.assess(pod)
-    node = node_row(scene, pod.node) if pod.node in nodes else None
+    nodes = await read_nodes(api)
+    snapshot = await LeaderSnapshot.read(api, manager, nodes, only=pod.node)
+    decided = await snapshot.decide_pod(pod)
+    node = node_row(snapshot, pod.node) if pod.node in nodes else None
     tolerations = [_toleration(pod, taint.key, taint.value) for taint in (node.taints if node else ())]
-    row, future = pod_row(scene, case), fate(scene, case)
-    if not scene.knows_clocks(pod.node):
+    row, future = pod_row(snapshot, decided), forecast(snapshot, decided)
+    if not snapshot.knows_clocks(pod.node):
         future = msgspec.structs.replace(future, after_seconds=None, max_hold_after_seconds=None)
-    return Explanation(manager.summary, scene.notes, row, node, tolerations, future, _last_answer(pod))
+    return Explanation(manager.summary, snapshot.caveats, row, node, tolerations, future, _last_answer(pod))
 
 
 def _from_conditions(pod: Pod, error: ApiError) -> Explanation:
     """For someone who may read the pod and little else."""
-    hold = conditions.written(pod).get(conditions.HELD)
+    hold = conditions.written_hold(pod)
     state, reason, message = State.UNKNOWN, "Forbidden", "it carries no hold"
     if pod.is_terminating:
         state, reason, message = State.TERMINATING, "Deleted", "it is being deleted"
@@ -142,7 +143,7 @@ def _blocks(explanation: Explanation) -> Iterator[Block]:
 
 
 def _facts(explanation: Explanation) -> Iterator[tuple[str, str]]:
-    pod, node, future, answer = explanation.pod, explanation.node, explanation.fate, explanation.last_answer
+    pod, node, future, answer = explanation.pod, explanation.node, explanation.forecast, explanation.last_answer
     yield "State", pod.state
     yield "Why", pod.why
     if pod.node:

@@ -1,4 +1,4 @@
-"""The leader as a command finds it. Whoever may write a ConfigMap anywhere can forge its report."""
+"""Finds the leader's report. It is a ConfigMap, so anyone who may write one in any namespace can forge it."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,12 +12,11 @@ from kubeloop.errors import Fatal
 from kubeloop.objects import LEASES, View
 from kubeloop.report import USUAL_HOMES, Leader, find_leader
 from kubeloop.wire import resource_path
-from taintmanager.commands.cli import NAME
 from taintmanager.policy.matching import Policy
-from taintmanager.policy.standing import Standing
-from taintmanager.report import LeaderState
+from taintmanager.policy.status import PolicyStatus
 from taintmanager.selectors import parse_selector
-from taintmanager.settings import HookSpec, Settings
+from taintmanager.settings import NAME, HookSpec, Settings
+from taintmanager.telemetry.report import LeaderState
 
 _BASIS = "This is what one would do with"
 _STALE_SECONDS = 120.0
@@ -50,10 +49,10 @@ class Manager:
     def live_state(self) -> LeaderState | None:
         return self.state if self.summary.running else None
 
-    def standing(self, policy: Policy) -> Standing | None:
+    def policy_status(self, policy: Policy) -> PolicyStatus | None:
         """What a running leader says of this version of the policy."""
-        standing = self.live_state.policies.get(policy.name) if self.live_state else None
-        return standing if standing and standing.generation == policy.generation else None
+        status = self.live_state.policies.get(policy.name) if self.live_state else None
+        return status if status and status.generation == policy.generation else None
 
     @property
     def settings(self) -> Settings:

@@ -9,16 +9,17 @@ from msgspec.structs import replace
 from kubeloop.api import Api
 from kubeloop.errors import Fatal
 from kubeloop.objects import HEALTH_TAINTS, UNREACHABLE, Taint, View
-from taintmanager.cases import Case, Setback
-from taintmanager.clocks import advance
 from taintmanager.commands import output
-from taintmanager.commands.fates import Fate, Outcome, fate
+from taintmanager.commands.forecast import Forecast, Prediction, forecast, verdict_when_due
 from taintmanager.commands.leader import Manager, Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import counted, relative
-from taintmanager.commands.scene import Scene, node_informer
-from taintmanager.decision import Reason, Verdict
+from taintmanager.commands.snapshot import Decided, LeaderSnapshot, read_nodes
 from taintmanager.objects import Node
+from taintmanager.review.clients import HookClients
+from taintmanager.review.reviewer import Approved, Failed, NotAsked, Reviewer, Vetoed
+from taintmanager.rules.clocks import advance
+from taintmanager.rules.decision import Verdict
 
 _ASKED_AT_ONCE = 16
 
@@ -29,79 +30,94 @@ class Plan(View, frozen=True):
     node: str
     taints: list[str]
     """All that the node would have."""
-    pods: list[Fate]
+    pods: list[Forecast]
 
 
 async def show(
     api: Api, namespace: str | None, name: str, taints: Sequence[Taint], *, asks: bool, as_json: bool
 ) -> None:
-    nodes, _ = await node_informer(api).read()
+    nodes = await read_nodes(api)
     if name not in nodes:
         raise Fatal(f"there is no node {name}; `kubectl get nodes` lists them")
-    scene = await Scene.read(api, await find_manager(api, namespace), nodes, only=name)
-    node = _suppose(scene, nodes[name], taints)
-    cases = await scene.cases_on(name)
-    fates = await _ask_all(scene, cases) if asks else [fate(scene, case) for case in cases]
+    snapshot = await LeaderSnapshot.read(api, await find_manager(api, namespace), nodes, only=name)
+    node = _suppose(snapshot, nodes[name], taints)
+    pods = await snapshot.decide_pods_on(name)
+    forecasts = await _ask_all(snapshot, pods) if asks else [forecast(snapshot, decided) for decided in pods]
 
-    outcomes = {each.outcome for each in fates}
-    if outcomes & {Outcome.EVICT, Outcome.ASK} and not scene.brake.has_place_for(name):
-        rate = scene.world.settings.pod_eviction_rate
-        scene.notes.append(f"Many nodes are losing pods, so this one would share {rate:g} evictions a second.")
+    outcomes = {each.outcome for each in forecasts}
+    if outcomes & {Prediction.EVICT, Prediction.ASK} and snapshot.is_paced(name):
+        rate = snapshot.settings.pod_eviction_rate
+        snapshot.caveats.append(f"Many nodes are losing pods, so this one would share {rate:g} evictions a second.")
     if asks:
-        scene.notes.append("Hooks answered for the cluster as it is now; after one eviction they may answer otherwise.")
+        snapshot.caveats.append(
+            "Hooks answered for the cluster as it is now; after one eviction they may answer otherwise."
+        )
     shown = [f"{taint.key}={taint.value}" if taint.value else taint.key for taint in node.taints]
-    plan = Plan(scene.manager.summary, scene.notes, name, shown, fates)
+    plan = Plan(snapshot.manager.summary, snapshot.caveats, name, shown, forecasts)
     output.emit(plan, _blocks(plan), as_json=as_json)
 
 
-def _suppose(scene: Scene, node: Node, taints: Sequence[Taint]) -> Node:
-    """As with `kubectl taint --overwrite`. A taint that the node already has keeps its clock."""
-    world, added = scene.world, {taint.key: taint for taint in taints}
-    if not scene.knows_clocks(node.name):
-        scene.notes.append("The clock of a taint that the node already has is not stored, so it is counted from now.")
+def _suppose(snapshot: LeaderSnapshot, node: Node, taints: Sequence[Taint]) -> Node:
+    """Add the taints to the snapshot, as `kubectl taint --overwrite` would. One that is there keeps its clock."""
+    added = {taint.key: taint for taint in taints}
+    if not snapshot.knows_clocks(node.name):
+        snapshot.caveats.append(
+            "The clock of a taint that the node already has is not stored, so it is counted from now."
+        )
     node = replace(node, taints=tuple(({taint.key: taint for taint in node.taints} | added).values()))
     if node.is_ready and added.keys() & HEALTH_TAINTS:
-        scene.notes.append("This supposes that the node has failed: on a Ready node a health taint evicts nothing.")
+        snapshot.caveats.append(
+            "This supposes that the node has failed: on a Ready node a health taint evicts nothing."
+        )
         node = replace(node, ready="Unknown" if UNREACHABLE in added else "False")
-        world.not_ready_nodes += 1
-    world.nodes.items[node.name] = node
-    clocks = advance(world.clocks.get(node.name), node, scene.now, gap_seconds=None)
+        snapshot.not_ready_nodes += 1
+    snapshot.nodes[node.name] = node
+    clocks = advance(snapshot.clocks.get(node.name), node, snapshot.now, gap_seconds=None)
     assert clocks
-    world.clocks[node.name] = clocks
+    snapshot.clocks[node.name] = clocks
     return node
 
 
-async def _ask_all(scene: Scene, cases: Sequence[Case]) -> list[Fate]:
-    turns = asyncio.Semaphore(_ASKED_AT_ONCE)
+async def _ask_all(snapshot: LeaderSnapshot, pods: Sequence[Decided]) -> list[Forecast]:
+    clients = HookClients(snapshot.api, snapshot.namespace)
+    reviewer, limit = Reviewer(snapshot.api, clients, dry_run=True), asyncio.Semaphore(_ASKED_AT_ONCE)
 
-    async def ask(case: Case) -> Fate:
-        async with turns:
-            return await _ask(scene, case)
+    async def ask(decided: Decided) -> Forecast:
+        async with limit:
+            return await _ask(snapshot, reviewer, decided)
 
     try:
-        return await asyncio.gather(*map(ask, cases))
+        return await asyncio.gather(*map(ask, pods))
     finally:
-        await scene.reviewers.keep_only(())
+        await clients.keep_only(())
 
 
-async def _ask(scene: Scene, case: Case) -> Fate:
-    unasked, (verdict, _) = fate(scene, case), scene.forecast(case)
-    if verdict.hook is None or unasked.outcome is not Outcome.ASK:
+async def _ask(snapshot: LeaderSnapshot, reviewer: Reviewer, decided: Decided) -> Forecast:
+    unasked = forecast(snapshot, decided)
+    if unasked.outcome is not Prediction.ASK:
         return unasked
-    if not (cause := _obstacle(scene.manager, verdict)):
-        result = await scene.reviews.learn_volumes(case) or await scene.reviews.ask(case, verdict, verdict.hook)
-        if not isinstance(result, Setback):
-            message = f"{unasked.message}, and it would: {result.message}"
-            return replace(unasked, outcome=Outcome.EVICT, message=message, max_hold_after_seconds=None)
-        assert result.hold
-        if result.hold.reason == Reason.VETOED:
-            return replace(unasked, outcome=Outcome.HOLD, message=f"{unasked.hook} would veto: {result.hold.message}")
-        cause = result.hold.message  # A failure from this machine says nothing of what the leader would hear.
+    verdict, _ = verdict_when_due(snapshot, decided)
+    if not (cause := _obstacle(snapshot.manager, verdict)):
+        match answer := await reviewer.ask(snapshot, decided.pod, verdict, decided.volumes):
+            case Approved():
+                message = f"{unasked.message}, and it would: {answer.message}"
+                return replace(unasked, outcome=Prediction.EVICT, message=message, max_hold_after_seconds=None)
+            case Vetoed():
+                return replace(unasked, outcome=Prediction.HOLD, message=f"{unasked.hook} would veto: {answer.message}")
+            case Failed():  # A failure from this machine says nothing about what the leader would hear.
+                cause = answer.message
+            case NotAsked():
+                assert answer.hold
+                cause = answer.hold.message
     return replace(unasked, message=f"{unasked.message}; that could not be checked, because {cause}")
 
 
 def _obstacle(manager: Manager, verdict: Verdict) -> str | None:
-    """A report can be forged, so it never makes us run code, and only a trusted one names a URL or a Secret's home."""
+    """Why this command must not ask the hook, if it must not.
+
+    The leader's report is a ConfigMap that others could forge. So a plugin that it names is never run, and its URL and
+    its namespace's Secrets are used only if that namespace is trusted.
+    """
     assert verdict.hook
     is_from_flags = not (verdict.policy and verdict.policy.hook)
     if verdict.hook.plugin:
@@ -117,17 +133,17 @@ def _obstacle(manager: Manager, verdict: Verdict) -> str | None:
 
 def _blocks(plan: Plan) -> Iterator[Block]:
     counts = Counter(pod.outcome for pod in plan.pods)
-    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Outcome if counts[outcome])
+    tally = ", ".join(f"{counts[outcome]} {outcome}" for outcome in Prediction if counts[outcome])
     yield Line(f"{plan.node} with {', '.join(plan.taints)}", "bold")
     yield from (Line(note, "yellow") for note in plan.notes)
     yield Line(counted(len(plan.pods), "pod") + (f": {tally}" if tally else "") + ". Nothing was changed.")
     if plan.pods:
         yield Line()
-        ordered = sorted(plan.pods, key=lambda pod: (list(Outcome).index(pod.outcome), pod.after_seconds or 0))
+        ordered = sorted(plan.pods, key=lambda pod: (list(Prediction).index(pod.outcome), pod.after_seconds or 0))
         rows = [(f"{p.namespace}/{p.name}", p.outcome, relative(p.after_seconds), _why(p)) for p in ordered]
         yield Grid(("POD", "OUTCOME", "WHEN", "WHY"), rows)
 
 
-def _why(pod: Fate) -> str:
+def _why(pod: Forecast) -> str:
     limit = None if pod.max_hold_after_seconds is None else f"maxHold evicts it {relative(pod.max_hold_after_seconds)}"
     return "; ".join(filter(None, (pod.grounds, pod.message, limit)))

@@ -6,14 +6,14 @@ from enum import StrEnum
 from kubeloop.clock import parse_timestamp
 from kubeloop.durations import format_duration
 from kubeloop.objects import View
-from taintmanager import conditions
-from taintmanager.cases import Case
-from taintmanager.commands.scene import Scene
-from taintmanager.deadlines import Deadline
-from taintmanager.decision import Reason, Step, Verdict
+from taintmanager.commands.snapshot import Decided, LeaderSnapshot
 from taintmanager.objects import Pod
-from taintmanager.report import without_secrets
+from taintmanager.rules import conditions
+from taintmanager.rules.deadlines import Deadline
+from taintmanager.rules.decision import Step, Verdict
+from taintmanager.rules.holds import Reason
 from taintmanager.settings import HookSpec
+from taintmanager.telemetry.report import without_secrets
 
 _STUCK_SECONDS = 10.0
 """Past the grace period. A live kubelet needs a moment to finish."""
@@ -100,31 +100,31 @@ def grounds(deadline: Deadline) -> str:
     return f"it tolerates {deadline.taint_key} for {length}"
 
 
-def node_row(scene: Scene, name: str) -> NodeRow:
-    clocks, state = scene.world.clocks.get(name), scene.manager.live_state
+def node_row(snapshot: LeaderSnapshot, name: str) -> NodeRow:
+    clocks, state = snapshot.clocks.get(name), snapshot.manager.live_state
     taints = [
-        TaintRow(c.key, c.value, scene.timestamp(c.since), round(scene.now - c.since))
-        if scene.is_stored(name, c.id)
+        TaintRow(c.key, c.value, snapshot.timestamp(c.since), round(snapshot.now - c.since))
+        if snapshot.is_stored(name, c.id)
         else TaintRow(c.key, c.value, None, None)
         for c in (clocks.taints if clocks else ())
     ]
-    is_settling = clocks is not None and scene.world.settling.holds(clocks, scene.now)
+    is_settling = clocks is not None and snapshot.settling.holds(clocks, snapshot.now)
     is_lingering = state is not None and name in state.lingering_nodes
-    return NodeRow(name, scene.world.nodes.items[name].ready, taints, is_settling, is_lingering)
+    return NodeRow(name, snapshot.nodes[name].ready, taints, is_settling, is_lingering)
 
 
-def pod_row(scene: Scene, case: Case) -> PodRow:
-    pod, verdict = case.pod, case.verdict
-    state, reason, message = _standing(scene, case)
+def pod_row(snapshot: LeaderSnapshot, decided: Decided) -> PodRow:
+    pod, verdict = decided.pod, decided.verdict
+    state, reason, message = _state(snapshot, decided)
     deadline = verdict.deadline
-    due = deadline.at if deadline and scene.knows_clocks(pod.node) else None
+    due = deadline.at if deadline and snapshot.knows_clocks(pod.node) else None
     return PodRow(
         pod.namespace,
         pod.name,
         pod.node,
         state,
-        due_at=None if due is None else scene.timestamp(due),
-        due_in_seconds=None if due is None else math.ceil(due - scene.now),
+        due_at=None if due is None else snapshot.timestamp(due),
+        due_in_seconds=None if due is None else math.ceil(due - snapshot.now),
         reason=str(reason),
         message=message,
         taint=deadline.taint_key if deadline else None,
@@ -132,42 +132,42 @@ def pod_row(scene: Scene, case: Case) -> PodRow:
     )
 
 
-def _standing(scene: Scene, case: Case) -> tuple[State, str, str]:
-    pod, verdict = case.pod, case.verdict
+def _state(snapshot: LeaderSnapshot, decided: Decided) -> tuple[State, str, str]:
+    pod, verdict = decided.pod, decided.verdict
     if pod.deletion_timestamp:
-        return _leaving(scene, pod, scene.api.clock.to_wall(scene.now) - parse_timestamp(pod.deletion_timestamp))
-    if not case.is_ours(scene.world):
-        selector = scene.world.settings.pod_selector
+        return _leaving(snapshot, pod, snapshot.clock.to_wall(snapshot.now) - parse_timestamp(pod.deletion_timestamp))
+    if not snapshot.is_ours(decided.pod):
+        selector = snapshot.settings.pod_selector
         return State.UNMANAGED, "NotSelected", f"--pod-selector={selector} leaves it to the built-in evictor"
     if verdict.step is Step.KEEP:
         if pod.is_mirror:
             return State.STAYS, "Mirror", "it mirrors a static pod, which deleting it would not stop"
-        if pod.node in scene.world.clocks:
+        if pod.node in snapshot.clocks:
             return State.STAYS, "Tolerated", "it tolerates every NoExecute taint of its node for ever"
-        if pod.node and pod.node not in scene.world.nodes.items:
+        if pod.node and pod.node not in snapshot.nodes:
             return State.STAYS, "NoNode", "its node does not exist, so pod garbage collection will remove it"
         return State.STAYS, "NoTaint", "its node has no NoExecute taint" if pod.node else "it is not on a node"
-    is_known = scene.knows_clocks(pod.node)
-    written = conditions.written(pod).get(conditions.HELD)
-    if verdict.step is Step.LEARN:  # It is we who could not read something, and the leader may have.
-        return (State.HELD, *written) if written else (State.UNKNOWN, Reason.FACTS_UNREADABLE, unread(case))
+    is_known = snapshot.knows_clocks(pod.node)
+    written = conditions.written_hold(pod)
+    if verdict.step is Step.READ:  # This command could not read something. The leader may have been able to.
+        return (State.HELD, *written) if written else (State.UNKNOWN, Reason.FACTS_UNREADABLE, unread(decided))
     # Without the leader's clock the pod may not look due from here, but its condition shows that it is.
-    if hold := case.hold(scene.now) or (None if is_known else written):
+    if hold := conditions.why_held(pod, verdict, None, snapshot.now) or (None if is_known else written):
         return State.HELD, *hold
     if verdict.step is Step.EVICT:
-        return _due(scene, pod, verdict)
+        return _due(snapshot, pod, verdict)
     assert verdict.deadline
     if not is_known:
         return State.COUNTING, "ClockNotStored", f"{grounds(verdict.deadline)}, but a clock of its node is not stored"
     return State.COUNTING, "Tolerating", grounds(verdict.deadline)
 
 
-def unread(case: Case) -> str:
-    cause = case.outcome.message if case.outcome else "its namespace was not found"
+def unread(decided: Decided) -> str:
+    cause = decided.unreadable.message if decided.unreadable else "its namespace was not found"
     return f"its policy could not be checked, because {cause}"
 
 
-def _leaving(scene: Scene, pod: Pod, overdue_seconds: float) -> tuple[State, str, str]:
+def _leaving(snapshot: LeaderSnapshot, pod: Pod, overdue_seconds: float) -> tuple[State, str, str]:
     started = pod.condition(conditions.STARTED)
     if started:
         cause = f"evicted: {started.message}"
@@ -175,16 +175,16 @@ def _leaving(scene: Scene, pod: Pod, overdue_seconds: float) -> tuple[State, str
         cause = "evicted by the built-in" if conditions.has_mark(pod) else "deleted by someone else"
     if overdue_seconds < _STUCK_SECONDS:
         return State.TERMINATING, started.reason if started else "Deleted", cause
-    node = scene.world.nodes.items.get(pod.node)
+    node = snapshot.nodes.get(pod.node)
     waits_for = "a finalizer or its kubelet" if node and node.is_ready else "its node to return or be deleted"
     return State.STUCK, "StuckTerminating", f"terminating {span(overdue_seconds)} too long; it waits for {waits_for}"
 
 
-def _due(scene: Scene, pod: Pod, verdict: Verdict) -> tuple[State, str, str]:
-    if not scene.manager.summary.running:
+def _due(snapshot: LeaderSnapshot, pod: Pod, verdict: Verdict) -> tuple[State, str, str]:
+    if not snapshot.manager.summary.running:
         return State.DUE, "NoLeader", "its time is up, and no leader is running"
-    if not scene.brake.has_place_for(pod.node):
-        rate = scene.world.settings.pod_eviction_rate
+    if snapshot.is_paced(pod.node):
+        rate = snapshot.settings.pod_eviction_rate
         return State.PACED, "Paced", f"many nodes are losing pods, so it waits for one of {rate:g} evictions a second"
     if verdict.hook and not conditions.is_marked_by_us(pod):
         return State.DUE, "Reviewing", f"{hook_name(verdict.hook)} is being asked"

@@ -13,12 +13,14 @@ from kubeloop.api import Api
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.informer import Informer
 from kubeloop.objects import View
+from kubeloop.wire import resource_path
 from taintmanager.commands import output
 from taintmanager.commands.leader import Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import NodeRow, PodRow, State, counted, node_row, pod_row, relative, span
-from taintmanager.commands.scene import Scene, node_informer
+from taintmanager.commands.snapshot import LeaderSnapshot, read_nodes
 from taintmanager.objects import Node
+from taintmanager.parsing import parse_node
 
 _PAUSE_SECONDS = 1.0
 _REST_FACTOR = 4
@@ -44,14 +46,14 @@ class Status(View, frozen=True):
 
 
 async def show(api: Api, namespace: str | None, *, as_json: bool) -> None:
-    nodes, _ = await node_informer(api).read()
+    nodes = await read_nodes(api)
     status = await _read(api, namespace, nodes)
     output.emit(status, _blocks(status), as_json=as_json)
 
 
 async def follow(api: Api, namespace: str | None, *, as_json: bool) -> None:
-    informer = node_informer(api)
-    informer.items, _ = await informer.read()  # A watch would wait for ever on a mistaken kubeconfig.
+    informer = Informer(api, resource_path("nodes"), parse_node, lambda old, new: None)
+    informer.items, _ = await informer.read()  # This fails on a wrong kubeconfig, where the watch would retry.
     readings = _readings(api, namespace, informer, await _read(api, namespace, informer.items))
     console = output.new_console()
     async with asyncio.TaskGroup() as tasks:
@@ -89,26 +91,28 @@ def _without_countdowns(status: Status) -> object:
 
 
 async def _read(api: Api, namespace: str | None, nodes: Mapping[str, Node]) -> Status:
-    scene = await Scene.read(api, await find_manager(api, namespace), nodes)
-    names = sorted(scene.world.clocks)
+    snapshot = await LeaderSnapshot.read(api, await find_manager(api, namespace), nodes)
+    names = sorted(snapshot.clocks)
 
     async def rows_on(node: str) -> list[PodRow]:
-        return [pod_row(scene, case) for case in await scene.cases_on(node)]
+        return [pod_row(snapshot, decided) for decided in await snapshot.decide_pods_on(node)]
 
     pods = [row for rows in await asyncio.gather(*map(rows_on, names)) for row in rows]
-    if (state := scene.manager.live_state) and state.rival_deletions:
+    if (state := snapshot.manager.live_state) and state.rival_deletions:
         lost = counted(state.rival_deletions, "pod")
-        scene.notes.append(
+        snapshot.caveats.append(
             f"The built-in evictor has deleted {lost} of ours, last {state.last_rival_pod}; run `check`."
         )
     brakes = Brakes(
-        settling_seconds=math.ceil(max(0, scene.world.settling.until - scene.now)),
-        fast_nodes=sorted(scene.brake.fast),
-        fast_node_limit=scene.brake.limit(),
-        pod_eviction_rate=scene.world.settings.pod_eviction_rate,
+        settling_seconds=math.ceil(max(0, snapshot.settling.until - snapshot.now)),
+        fast_nodes=sorted(snapshot.fast_nodes),
+        fast_node_limit=snapshot.fast_node_limit,
+        pod_eviction_rate=snapshot.settings.pod_eviction_rate,
         paced_pods=sum(pod.state is State.PACED for pod in pods),
     )
-    return Status(scene.manager.summary, scene.notes, brakes, [node_row(scene, name) for name in names], pods)
+    return Status(
+        snapshot.manager.summary, snapshot.caveats, brakes, [node_row(snapshot, name) for name in names], pods
+    )
 
 
 def _blocks(status: Status) -> Iterator[Block]:

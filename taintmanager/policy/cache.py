@@ -1,4 +1,8 @@
-"""The policies in force: those that exist, those that are lost, and for a moment those that have just gone."""
+"""The informer for policies.
+
+`in_force` has more than the API server lists: policies that are lost (see `lost`), and any that has just been deleted,
+until we have read whether it is lost.
+"""
 
 import asyncio
 from collections.abc import Callable, Collection, Container
@@ -16,23 +20,23 @@ from taintmanager.policy.matching import GROUP, RESOURCE, Policy
 
 log = Log(__name__)
 
+PATH = resource_path(RESOURCE, group=GROUP)
+
 
 class Policies(Informer[Policy]):
     def __init__(self, api: Api, forgotten: Container[str], on_change: Callable[[], None]) -> None:
         """`on_change` runs when `in_force` has changed."""
-        super().__init__(
-            api, resource_path(RESOURCE, group=GROUP), _parse, self._changed, optional=True, guards_writes=False
-        )
+        super().__init__(api, PATH, parse, self._changed, optional=True, guards_writes=False)
         self._api = api
         self._forgotten = forgotten
         self._in_force_changed = on_change
         self._definition = ""
-        """The definition's UID just before the last list. No policy that we hear of is from an earlier one."""
+        """The CustomResourceDefinition's UID, read just before the last list. No listed policy is older than it."""
         self._has_gone = asyncio.Event()
         self.in_force: dict[str, Policy] = {}
         self.lost: dict[str, Policy] = {}
         self.records: dict[str, Record] = {}
-        """Of all that are in force."""
+        """What is stored of each policy in `in_force`."""
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -43,7 +47,7 @@ class Policies(Informer[Policy]):
                 await persistently(_complain)(self._resolve_gone)
 
     async def adopt(self, stored: Collection[Record]) -> None:
-        """Take over what an earlier leader knew of and we do not. Raises ApiError."""
+        """Put in force the policies that an earlier leader stored and that have since been lost. Raises ApiError."""
         if not (unknown := [record for record in stored if record.name not in self.in_force]):
             return
         existing, version = await self.read()
@@ -97,7 +101,7 @@ def _complain(error: ApiError) -> None:
     log.warning("cannot read the definition of policies, so a deleted one stays in force", cause=error)
 
 
-def _parse(raw: msgspec.Raw) -> Policy:
-    from taintmanager.policy.parsing import parse_policy  # Building the model is wasted on a cluster with no policies.
+def parse(raw: msgspec.Raw) -> Policy:
+    from taintmanager.policy.parsing import parse_policy  # Imported late: a cluster may have no policies.
 
     return parse_policy(bytes(raw))

@@ -1,8 +1,8 @@
 """Policies that went with their definition, and the ConfigMap that remembers them across restarts.
 
 Deleting a CustomResourceDefinition deletes each of its objects, and to a watch that looks just like someone deleting a
-policy to release its pods. So a policy that has gone releases nothing until its own definition has been read, alive,
-after it. Otherwise it is lost, and holds what it matched until a policy of its name exists again.
+policy to release its pods. So when a policy has gone, we read its definition. If that still exists, the pods are
+released. If not, the policy is "lost", and holds the pods that it matched until a policy of its name exists again.
 """
 
 from collections.abc import Container, Iterable
@@ -51,7 +51,7 @@ class Record(View, frozen=True):
 
 
 _ANY_POLICY = Record("*", _UNKNOWN, priority=2**31)
-"""Stands for whatever a damaged ConfigMap had."""
+"""Holds every pod. It replaces the records of a damaged ConfigMap, since any policy may have been among them."""
 
 
 class _Stored(View, frozen=True):
@@ -106,9 +106,9 @@ async def read_definition(api: Api) -> tuple[str, bool]:
 
 
 async def find_lost(api: Api, gone: Iterable[Record], forgotten: Container[str], *, is_served: bool) -> list[Record]:
-    """Of policies that have been seen to be gone, those that were not deleted by themselves.
+    """Which of the `gone` policies went with their definition, and not because someone deleted each on purpose.
 
-    `is_served` is false if their list gave 404. They may then still exist, under a definition of a later version.
+    `is_served` is false if listing policies gave 404. They may then still exist, under a definition of a later version.
     """
     doubtful = [record for record in gone if record.definition not in forgotten]
     if not (doubtful and is_served):

@@ -32,7 +32,7 @@ class Policy:
     group_by_labels: tuple[str, ...] = ()
     respects_budgets: bool = False
     hook: HookSpec | None = None
-    """None stands for the hook given by flags."""
+    """None means the hook given by flags."""
     evicts_on_failure: bool | None = None
     """Replaces the hook's own failure policy."""
     problem: str = ""
@@ -41,7 +41,7 @@ class Policy:
     """It has a field that the installed definition lacks. The API server hides that, and any write would erase it."""
 
     def covers(self, taint_key: str) -> bool:
-        """Either health taint stands for both."""
+        """Whether the policy is about this taint. Naming not-ready or unreachable covers both."""
         if taint_key in HEALTH_TAINTS and self.taint_keys & HEALTH_TAINTS:
             return True
         return not self.taint_keys or taint_key in self.taint_keys
@@ -68,7 +68,7 @@ def choose(
 ) -> Policy | Unknown | None:
     """The first of the `ranked` policies that matches. `taint_keys` are those that the pod does not tolerate for ever.
 
-    A fact given as None is asked for only if the choice turns on it.
+    A fact that is None has not been read. If the choice depends on it, the result is the `Unknown` that names it.
     """
     for policy in policies:
         if not selects(policy.pod_selector, labels) or not any(map(policy.covers, taint_keys)):

@@ -16,8 +16,7 @@ import kopf
 from kubeloop.clock import timestamp
 from kubeloop.logs import Log
 from taintmanager.policy.matching import GROUP, RESOURCE
-from taintmanager.policy.operator import Handover
-from taintmanager.policy.status import Json, wanted_status
+from taintmanager.policy.status import Json, Shared, wanted_status
 
 log = Log(__name__)
 
@@ -25,24 +24,24 @@ _TICK_SECONDS = 0.25
 _PATIENCE_SECONDS = 15.0
 _LONGEST_PAUSE_SECONDS = 15.0
 _RUN_SECONDS = 600.0
-"""A waiting handler sees no newer events, so a status that someone else changed is mended by the next run."""
+"""kopf restarts this often. A handler that waits sees no newer events, so it misses an edit of the status."""
 
 # kopf warns that it is not on the main thread, and logs a traceback for each failed request. We log one line instead.
 logging.getLogger("kopf").setLevel(logging.CRITICAL)
 
 
-async def write_statuses(handover: Handover) -> None:
+async def write_statuses(shared: Shared) -> None:
     evicted_before: dict[str, int] = {}
     reported, pause = "", 1.0
-    while not handover.ended:
-        if not handover.standings:
+    while not shared.ended:
+        if not shared.statuses:
             await asyncio.sleep(_TICK_SECONDS)
             continue
-        run = _Run(handover, evicted_before)
+        run = _Run(shared, evicted_before)
         await run.operate()
         if run.has_written or not run.trouble:
             reported, pause = "", 1.0
-        if run.trouble and handover.standings and not handover.ended:
+        if run.trouble and shared.statuses and not shared.ended:
             if run.trouble != reported:
                 log.warning("cannot keep the status of policies, so trying again; evictions go on", cause=run.trouble)
             reported = run.trouble
@@ -51,12 +50,12 @@ async def write_statuses(handover: Handover) -> None:
 
 
 class _Run:
-    """kopf from its start to the first trouble."""
+    """One run of kopf, from its start to the first failure."""
 
-    def __init__(self, handover: Handover, evicted_before: dict[str, int]) -> None:
-        self._handover = handover
-        self._credentials = handover.credentials
-        # The stored count when this term first saw each policy. Adding to a later one would count a retry twice.
+    def __init__(self, shared: Shared, evicted_before: dict[str, int]) -> None:
+        self._shared = shared
+        self._credentials = shared.credentials
+        # Each policy's evictedPods when this leader first saw it. Adding to a later value would count evictions twice.
         self._evicted_before = evicted_before
         self._stop = asyncio.Event()
         self._waiting: set[str] = set()
@@ -75,7 +74,7 @@ class _Run:
                 await kopf.operator(
                     registry=self._registry(session),
                     settings=_settings(),
-                    # Its own choice needs a host name that resolves and a user in /etc/passwd.
+                    # kopf's default identity needs a host name that resolves and a user in /etc/passwd.
                     identity="taint-manager",  # type: ignore[arg-type]
                     standalone=True,
                     clusterwide=True,
@@ -113,12 +112,12 @@ class _Run:
         try:
             was_known = False
             while not self._stop.is_set():
-                standing = self._handover.standings.get(uid)
-                if standing is None and was_known:
+                known = self._shared.statuses.get(uid)
+                if known is None and was_known:
                     break
-                was_known = standing is not None
-                if standing and self._may_write():
-                    status = wanted_status(standing, stored, evicted_before=evicted_before, now=timestamp(time.time()))
+                was_known = known is not None
+                if known and self._may_write():
+                    status = wanted_status(known, stored, evicted_before=evicted_before, now=timestamp(time.time()))
                     if stored | status != stored:
                         self._unconfirmed[uid] = status
                         return status
@@ -130,14 +129,12 @@ class _Run:
     async def _supervise(self) -> None:
         started = time.monotonic()
         unheard_since: dict[str, float] = {}
-        while not self._handover.ended and self._handover.standings and time.monotonic() - started < _RUN_SECONDS:
-            current = self._handover.credentials
+        while not self._shared.ended and self._shared.statuses and time.monotonic() - started < _RUN_SECONDS:
+            current = self._shared.credentials
             if (current.server, current.certificates) != (self._credentials.server, self._credentials.certificates):
                 break
             now = time.monotonic()
-            unheard_since = {
-                uid: unheard_since.get(uid, now) for uid in self._handover.standings.keys() - self._waiting
-            }
+            unheard_since = {uid: unheard_since.get(uid, now) for uid in self._shared.statuses.keys() - self._waiting}
             if now - min(unheard_since.values(), default=now) > _PATIENCE_SECONDS:
                 self._give_up("the API server's watch does not report a policy or its new status")
             await asyncio.sleep(_TICK_SECONDS)
@@ -149,7 +146,7 @@ class _Run:
         if is_write and not self._may_write():
             self._stop.set()
             raise aiohttp.ClientConnectionError("not leading")
-        credentials = self._handover.credentials
+        credentials = self._shared.credentials
         if credentials.authorization:
             request.headers["Authorization"] = credentials.authorization
         request.server_hostname = credentials.server_name
@@ -166,7 +163,7 @@ class _Run:
         return response
 
     def _may_write(self) -> bool:
-        return not self._handover.ended and self._handover.may_write()
+        return not self._shared.ended and self._shared.may_write()
 
     def _give_up(self, trouble: str) -> None:
         if not self._stop.is_set():

@@ -12,7 +12,7 @@ from kubesandbox.hookserver import approve, veto
 from kubesandbox.objects import UNREACHABLE, toleration
 from kubesandbox.waiting import wait_for
 from nodelifecycle.controller import PERMISSIONS
-from taintmanager import shards
+from taintmanager.checkpoint import configmaps as checkpoint
 from taintmanager.permissions import essential, optional
 from tests.manifests.support import NAMESPACE, ROOT, account, apply, pod_template, rendered, run_deployment
 from tests.policy.support import BROKEN, HELD, budget, policy, secret, wait_held, wait_status, wait_survivors
@@ -38,7 +38,7 @@ def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uni
     }
     needed = [
         *((name, *each) for name in NAMES for each in (*declared[name], *election_permissions(name, NAMESPACE))),
-        *(("taint-manager", "delete", "configmaps", "", NAMESPACE, shard) for shard in shards.NAMES),
+        *(("taint-manager", "delete", "configmaps", "", NAMESPACE, name) for name in checkpoint.NAMES),
     ]
     wait_for(lambda: all(may(cluster, *each) for each in needed), "all that the processes declare to be granted")
     leases = "coordination.k8s.io"

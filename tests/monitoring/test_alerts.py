@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from kubesandbox.binaries import program
-from taintmanager.decision import Reason
+from taintmanager.rules.holds import Reason
 from tests.monitoring.support import JOBS, alerts, names, rule_file, table
 
 LEADS = "leader_election_master_status"

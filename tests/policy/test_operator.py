@@ -1,4 +1,4 @@
-"""The status operator alone, on a real API server, with standings that the test makes up."""
+"""The status operator alone, on a real API server, with statuses that the test makes up."""
 
 import asyncio
 import threading
@@ -9,20 +9,20 @@ import pytest
 from kubeloop.credentials import load_credentials
 from kubesandbox.waiting import wait_for
 from taintmanager.policy.operator import keep_status
-from taintmanager.policy.standing import Standing
+from taintmanager.policy.status import PolicyStatus
 from tests.policy.support import install, policy, status, wait_status
 
-CALM = Standing(generation=1, problem="", has_hook=False, hook_healthy=None, hook_error="", held=0, evicted=0)
+CALM = PolicyStatus(generation=1, problem="", has_hook=False, hook_healthy=None, hook_error="", held=0, evicted=0)
 
 
-class Term:
+class Leader:
     """Runs `keep_status` on a loop in another thread, as the user `operator`."""
 
-    def __init__(self, cluster, standings, *, leading=True, groups=("system:masters",)):
-        self.standings, self.leading, self.asked = standings, leading, 0
+    def __init__(self, cluster, statuses, *, leading=True, groups=("system:masters",)):
+        self.statuses, self.leading, self.asked = statuses, leading, 0
         self.credentials = asyncio.run(load_credentials(str(cluster.kubeconfig_for("operator", groups=groups)), None))
         self._loop = asyncio.new_event_loop()
-        self._task = self._loop.create_task(keep_status(lambda: self.credentials, lambda: self.standings, self._leads))
+        self._task = self._loop.create_task(keep_status(lambda: self.credentials, lambda: self.statuses, self._leads))
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=(asyncio.wait([self._task]),))
         self._thread.start()
 
@@ -41,15 +41,15 @@ class Term:
 
 @pytest.fixture
 def lead(cluster):
-    terms = []
+    leaders = []
 
-    def begin(standings, **options):
-        terms.append(Term(cluster, standings, **options))
-        return terms[-1]
+    def begin(statuses, **options):
+        leaders.append(Leader(cluster, statuses, **options))
+        return leaders[-1]
 
     yield begin
-    for term in terms:
-        term.end()
+    for leader in leaders:
+        leader.end()
 
 
 def uid(created):
@@ -70,7 +70,7 @@ def test_status_is_written_once_for_each_change_and_only_by_a_leader_and_counts_
     before = wait_status(cluster, "db", observedGeneration=1, Ready="True", HookHealthy="Unknown", evictedPods=3)
     cluster.api.patch("evictionpolicies", "db", {"spec": {"priority": 7}})
     failing = replace(CALM, generation=2, has_hook=True, hook_healthy=False, hook_error="500\x1b[2J", held=1, evicted=4)
-    first.standings = {uid(db): failing}
+    first.statuses = {uid(db): failing}
     after = wait_status(cluster, "db", observedGeneration=2, HookHealthy="False", heldPods=1, evictedPods=4)
     ready, hook = after["status"]["conditions"]
     assert ready["lastTransitionTime"] == before["status"]["conditions"][0]["lastTransitionTime"]
@@ -92,13 +92,13 @@ def test_status_is_written_once_for_each_change_and_only_by_a_leader_and_counts_
 
 def test_the_operator_outlasts_a_refusal_and_the_loss_of_the_definition_and_takes_up_a_new_token(cluster, lead, caplog):
     [db] = install(cluster, policy("db"))
-    term = lead({uid(db): replace(CALM, evicted=1)}, groups=())
+    leader = lead({uid(db): replace(CALM, evicted=1)}, groups=())
     wait_for(lambda: any("403" in str(vars(each).get("fields")) for each in caplog.records), "a warning")
 
-    term.credentials = replace(term.credentials, authorization=f"Bearer {cluster.token_for('operator')}")
+    leader.credentials = replace(leader.credentials, authorization=f"Bearer {cluster.token_for('operator')}")
     wait_status(cluster, "db", evictedPods=1)
 
     cluster.kubectl("delete", "crd", "evictionpolicies.taintmanager.dev")
     [again] = install(cluster, policy("db"))
-    term.standings = {uid(again): replace(CALM, held=9)}
+    leader.statuses = {uid(again): replace(CALM, held=9)}
     wait_status(cluster, "db", heldPods=9, evictedPods=0)

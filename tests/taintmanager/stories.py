@@ -3,7 +3,7 @@
 import pytest
 
 from kubesandbox.objects import condition_of
-from taintmanager import conditions
+from taintmanager.rules import conditions
 from taintmanager.settings import HookSpec, Settings
 from tests.policy.support import sample
 

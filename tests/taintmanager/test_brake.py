@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from hooks import approve, veto
-from taintmanager.brake import fast_node_limit
-from taintmanager.scheduler import Scheduler
+from taintmanager.eviction.brake import fast_node_limit
+from taintmanager.reconciler import Reconciler
 from taintmanager.settings import Settings
 from tests.sim.standins import Slow
 from tests.taintmanager.stories import HOOKED, started, traces
@@ -65,12 +65,12 @@ def test_the_work_for_each_reviewed_pod_does_not_grow_with_the_backlog(sim, frac
     sim.hook.answer = Slow(0.05)
     manager = started(sim, replace(HOOKED, fast_eviction_fraction=fraction))
     manager.link.latency = lambda: random.uniform(0.05, 0.2)
-    with mock.patch.object(Scheduler, "_step", autospec=True, side_effect=Scheduler._step) as step:
+    with mock.patch.object(Reconciler, "reconcile", autospec=True, side_effect=Reconciler.reconcile) as reconcile:
         for node in nodes:
             sim.taint(node, "x")
         sim.advance(90)
     assert sim.surviving_pods() == set()
-    assert step.call_count < 12 * 600
+    assert reconcile.call_count < 12 * 600
     assert sim.logged("reason=Waiting") == []
 
 

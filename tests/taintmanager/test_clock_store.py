@@ -6,7 +6,7 @@ import pytest
 
 from kubesandbox import objects
 from kubesandbox.waiting import wait_for
-from taintmanager import shards
+from taintmanager.checkpoint import configmaps as checkpoint
 from tests.commands.support import wait_stored
 from tests.policy.support import BROKEN, start
 from tests.taintmanager.stories import on_time, started
@@ -41,9 +41,9 @@ def test_damaged_clocks_only_start_afresh(sim, damage):
     sim.add_pod("db", "a", tolerations=[objects.toleration("x", 30)])
     sim.taint("a", "x")
     started(sim).crash()
-    name = shards.shard_name("a")
-    text = sim.get("configmaps", name, "kube-system")["data"][shards.KEY]
-    sim.patch("configmaps", name, {"data": {shards.KEY: DAMAGE[damage](text)}}, "kube-system")
+    name = checkpoint.name_for("a")
+    text = sim.get("configmaps", name, "kube-system")["data"][checkpoint.KEY]
+    sim.patch("configmaps", name, {"data": {checkpoint.KEY: DAMAGE[damage](text)}}, "kube-system")
     started(sim)
     sim.advance(60)
     assert sim.evicted_at == {"db": on_time(35)}
@@ -51,17 +51,17 @@ def test_damaged_clocks_only_start_afresh(sim, damage):
 
 
 def test_a_refused_config_map_neither_stops_nor_slows_the_others(sim):
-    refused, *others = sorted("abcdef", key=shards.shard_name)
+    refused, *others = sorted("abcdef", key=checkpoint.name_for)
     for name in (refused, *others):
         sim.add_node(name)
-    refusal = sim.inject(403, resource="configmaps", name=shards.shard_name(refused))
+    refusal = sim.inject(403, resource="configmaps", name=checkpoint.name_for(refused))
     manager = started(sim)
     sim.taint(refused, "x")
     sim.advance(100)
 
     def stored(node):
-        found = sim.get("configmaps", shards.shard_name(node), "kube-system")
-        return found and json.loads(found["data"][shards.KEY])
+        found = sim.get("configmaps", checkpoint.name_for(node), "kube-system")
+        return found and json.loads(found["data"][checkpoint.KEY])
 
     sim.taint(others[-1], "x")
     sim.until(lambda: stored(others[-1]), within=0.3)
@@ -74,9 +74,9 @@ def test_a_refused_config_map_neither_stops_nor_slows_the_others(sim):
 
 
 def test_a_quota_is_reported_as_a_quota_and_config_maps_that_exist_are_still_written(cluster):
-    names = sorted((f"node-{number}" for number in range(40)), key=shards.shard_name)
+    names = sorted((f"node-{number}" for number in range(40)), key=checkpoint.name_for)
     refused, (stored, later) = names[0], names[-2:]
-    assert shards.shard_name(refused) < shards.shard_name(stored) == shards.shard_name(later)
+    assert checkpoint.name_for(refused) < checkpoint.name_for(stored) == checkpoint.name_for(later)
     for name in (refused, stored, later):
         cluster.add_node(name)
     manager = start(cluster)

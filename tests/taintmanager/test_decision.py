@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kubeloop.objects import NOT_READY, UNREACHABLE, Taint
-from taintmanager.clocks import advance
-from taintmanager.decision import Facts, Settling, Step, decide
 from taintmanager.objects import Node, Pod, Toleration
 from taintmanager.policy.matching import Policy, Unknown, ranked
+from taintmanager.rules.clocks import advance
+from taintmanager.rules.decision import Facts, Settling, Step, decide
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import HookSpec
 

@@ -10,7 +10,7 @@ import pytest
 from kubesandbox.hookserver import Reply, approve, hang, veto
 from kubesandbox.objects import UNREACHABLE, condition_of, owner, toleration, uid_of
 from kubesandbox.waiting import wait_for
-from taintmanager import conditions
+from taintmanager.rules import conditions
 from tests.taintmanager.stories import traces
 
 ALONE = "--leader-elect=false"

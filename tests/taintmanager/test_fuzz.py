@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from kubeloop.clock import Clock, timestamp
 from kubeloop.parsing import Parser
 from kubesandbox import objects
-from taintmanager import shards
-from taintmanager.objects import parse_node, parse_pod
+from taintmanager.checkpoint import configmaps as checkpoint
+from taintmanager.parsing import parse_node, parse_pod
 from taintmanager.policy import lost
 from taintmanager.policy.matching import choose, ranked
 from taintmanager.policy.parsing import parse_policy
-from taintmanager.questions import pod_digest
+from taintmanager.review.request import pod_digest
 from taintmanager.selectors import parse_selector, selects
 from tests.policy.support import HELD, policy
 from tests.policy.test_model import FULL
@@ -61,14 +61,14 @@ def damaged(document, depth=5000):
 NOW = 1.8e9
 NODE = {"uid": "u", "taints": [{"key": "x", "since": NOW, "timeAdded": "t"}], "episode": 3}
 NODE |= dict.fromkeys(["healthSince", "firstHealthSince", "fastAt"], NOW)
-SHARD = {"format": 1, "version": 5, "seenAt": NOW, "digest": 1, "confirms": {"other": 1}, "nodes": {"a": NODE}}
+CHECKPOINT = {"format": 1, "version": 5, "seenAt": NOW, "digest": 1, "confirms": {"other": 1}, "nodes": {"a": NODE}}
 
 
 @quick
-@given(damaged(SHARD) | st.text())
+@given(damaged(CHECKPOINT) | st.text())
 async def test_stored_clocks(text):
     clock = Clock(NOW)
-    stored = shards.from_texts({shards.NAMES[0]: text}, clock)
+    stored = checkpoint.from_texts({checkpoint.NAMES[0]: text}, clock)
     for each in stored.clocks.values():
         for moment in (each.seen_at, each.clocks.health_since or 0, *(taint.since for taint in each.clocks.taints)):
             assert "2001" < timestamp(clock.to_wall(moment)) < "2287"

@@ -11,7 +11,7 @@ RECORD = "taint-manager-policies"
 
 
 @pytest.fixture(autouse=True)
-def scene(sim):
+def two_pods(sim):
     sim.add_node("a")
     sim.add_pod("db", "a", labels={"app": "db"})
     sim.add_pod("later", "a", labels={"app": "db"}, tolerations=[toleration("x", 60)])

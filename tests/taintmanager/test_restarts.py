@@ -6,7 +6,7 @@ import pytest
 
 from kubeloop.election import Timing
 from kubesandbox.objects import UNREACHABLE, toleration
-from taintmanager import shards
+from taintmanager.checkpoint import configmaps as checkpoint
 from taintmanager.settings import Settings
 from tests.sim.server import EPOCH
 from tests.taintmanager.stories import held_for, kill_node, on_time, started, traces
@@ -19,7 +19,7 @@ def pod(sim):
 
 
 def stored(sim):
-    return {each["metadata"]["name"]: each for each in sim.items("configmaps") if shards.KEY in each["data"]}
+    return {each["metadata"]["name"]: each for each in sim.items("configmaps") if checkpoint.KEY in each["data"]}
 
 
 def test_repeated_restarts_neither_reset_nor_shorten_a_deadline(sim):
@@ -113,7 +113,7 @@ def test_failing_to_store_neither_blocks_an_eviction_nor_makes_one_early(sim):
 def test_a_store_that_never_answers_delays_only_the_first_two_seconds(sim):
     sim.add_pod("web", "a")
     sim.taint("a", "x")
-    clocks = {"labelSelector": ",".join(map("=".join, shards.LABELS.items())), "limit": "500"}
+    clocks = {"labelSelector": ",".join(map("=".join, checkpoint.LABELS.items())), "limit": "500"}
     sim.inject(delay=10**6, resource="configmaps", params=clocks)
     sim.inject(delay=10**6, resource="configmaps", verb="update")
     started(sim)
@@ -126,8 +126,8 @@ def test_unreadable_state_means_a_fresh_clock(sim, damage):
     sim.taint("a", "x")
     sim.advance(50)
     manager.crash()
-    [(name, shard)] = stored(sim).items()
-    sim.patch("configmaps", name, {"data": {shards.KEY: damage(shard["data"][shards.KEY])}}, "kube-system")
+    [(name, configmap)] = stored(sim).items()
+    sim.patch("configmaps", name, {"data": {checkpoint.KEY: damage(configmap["data"][checkpoint.KEY])}}, "kube-system")
     started(sim)
     sim.advance(1100)
     assert sim.evicted_at == {"db": on_time(1055)}
@@ -139,10 +139,10 @@ def test_format_1_opens(sim):
     node = sim.node("a")
     taint = {"key": "x", "value": "v", "since": EPOCH - 900, "timeAdded": node["spec"]["taints"][-1]["timeAdded"]}
     record = {"uid": node["metadata"]["uid"], "taints": [taint], "ready": True, "episode": 7, "fastAt": EPOCH}
-    shard = {"format": 1, "version": 999, "seenAt": EPOCH, "digest": 1, "confirms": {}, "nodes": {"a": record}}
+    content = {"format": 1, "version": 999, "seenAt": EPOCH, "digest": 1, "confirms": {}, "nodes": {"a": record}}
     labels = {"app.kubernetes.io/name": "taint-manager", "app.kubernetes.io/component": "clocks"}
     metadata = {"name": "taint-manager-clocks-3", "namespace": "kube-system", "labels": labels}
-    sim.create({"kind": "ConfigMap", "metadata": metadata, "data": {"clocks.json": json.dumps(shard)}})
+    sim.create({"kind": "ConfigMap", "metadata": metadata, "data": {"clocks.json": json.dumps(content)}})
     sim.patch("pods", "db", {"metadata": {"creationTimestamp": "2001-01-01T00:00:00Z"}, "status": {"conditions": None}})
     started(sim)
     sim.advance(200)
@@ -240,7 +240,7 @@ def test_five_thousand_tainted_nodes_are_stored_and_cost_few_writes_to_keep(sim)
     before = len(sim.requests(resource="configmaps"))
     sim.advance(60)
     assert len(sim.requests(resource="configmaps")) - before <= 6
-    assert max(len(each["data"][shards.KEY]) for each in stored(sim).values()) < 100_000
-    read = sim.run(shards.read_stored(sim.connect(), "kube-system"))
+    assert max(len(each["data"][checkpoint.KEY]) for each in stored(sim).values()) < 100_000
+    read = sim.run(checkpoint.read_stored(sim.connect(), "kube-system"))
     assert len(read.clocks) == manager.metric("taint_manager_tainted_nodes") == 5000
     assert min(record.seen_at for record in read.clocks.values()) > sim.now - 35

@@ -2,8 +2,8 @@ import pytest
 
 from kubeloop.durations import LONGEST_SECONDS
 from taintmanager.objects import Toleration
+from taintmanager.rules.tolerations import FOR_EVER, allowance
 from taintmanager.selectors import parse_selector, selects
-from taintmanager.tolerations import FOR_EVER, allowance
 
 
 def exists(seconds=None, key="k", effect="NoExecute"):

@@ -14,8 +14,8 @@ from kubeloop.runtime import election_permissions
 from kubeloop.wire import Request, resource_path
 from taintmanager import permissions
 from taintmanager.commands.checks.findings import Finding, ok, problem, unchecked
-from taintmanager.commands.cli import NAME
 from taintmanager.commands.leader import Manager
+from taintmanager.settings import NAME
 
 _REVIEWS = resource_path("subjectaccessreviews", group="authorization.k8s.io/v1")
 _WHO_AM_I = resource_path("selfsubjectreviews", group="authentication.k8s.io/v1")

@@ -10,7 +10,7 @@ from kubeloop.api import Api, decode
 from kubeloop.clock import timestamp
 from kubeloop.objects import Identity, View
 from kubeloop.wire import resource_path
-from taintmanager.commands.checks import fence
+from taintmanager.commands.checks import admissionguard
 from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import counted
@@ -79,7 +79,7 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         else:
             yield ok(f"it is turned off in {listed(sorted(running))}")
     elif selector:
-        async for finding in fence.examine(api, selector):
+        async for finding in admissionguard.examine(api, selector):
             yield finding
     elif active:
         yield problem(f"it is on in {listed(active)}, and deletes pods whatever hooks and policies say", _TURN_OFF)

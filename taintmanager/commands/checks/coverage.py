@@ -10,11 +10,12 @@ from kubeloop.wire import resource_path
 from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import counted
-from taintmanager.commands.scene import Scene, node_informer
-from taintmanager.objects import Pod, parse_pod
+from taintmanager.commands.snapshot import LeaderSnapshot, read_nodes
+from taintmanager.objects import Pod
+from taintmanager.parsing import parse_pod
 from taintmanager.policy.matching import Policy, Unknown, choose
-from taintmanager.tolerations import FOR_EVER, allowance
-from taintmanager.volumes import read_ties
+from taintmanager.review.volumes import read_affinities
+from taintmanager.rules.tolerations import FOR_EVER, allowance
 
 _UNFINISHED = {"fieldSelector": "status.phase!=Succeeded,status.phase!=Failed"}
 
@@ -26,22 +27,21 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     if not (selector := manager.settings.pod_selector):
         yield ok("there is no --pod-selector, so every pod is ours")
         return
-    scene = Scene(api, manager, (await node_informer(api).read())[0])
-    await scene.read_policies()
-    # A policy for all pods means all of ours; it singles out nothing that someone forgot to label.
-    choosy = [
+    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, await read_nodes(api))
+    # A policy that matches every pod is meant for ours alone, so it points to no pod that lacks the label.
+    selective = [
         policy
-        for policy in scene.world.ranked_policies
+        for policy in snapshot.policies
         if policy.pod_selector or policy.namespace_selector or policy.local_storage is not None
     ]
     missed = defaultdict(list)
-    if choosy:
+    if selective:
         parse = Parser(parse_pod, "pods")
         async for raw in api.items(resource_path("pods"), _UNFINISHED):
             pod = parse(raw)
-            if pod is None or pod.is_terminating or pod.is_mirror or scene.world.is_ours(pod):
+            if pod is None or pod.is_terminating or pod.is_mirror or snapshot.is_ours(pod):
                 continue
-            if policy := await _match(scene, choosy, pod):
+            if policy := await _match(snapshot, selective, pod):
                 missed[policy.name].append(pod.full_name)
     for name, pods in missed.items():
         yield problem(
@@ -52,21 +52,21 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         yield ok(f"--pod-selector={selector} takes every pod that a policy singles out")
 
 
-async def _match(scene: Scene, policies: list[Policy], pod: Pod) -> Policy | None:
+async def _match(snapshot: LeaderSnapshot, policies: list[Policy], pod: Pod) -> Policy | None:
     """The policy that would decide the pod if its node failed, or had any taint that a policy names."""
     keys = {UNREACHABLE}.union(*(policy.taint_keys for policy in policies))
-    threats = [key for key in keys if allowance(pod.tolerations, key, "").seconds != FOR_EVER]
-    namespace = scene.world.namespaces.items.get(pod.namespace)
+    evicting_keys = [key for key in keys if allowance(pod.tolerations, key, "").seconds != FOR_EVER]
+    namespace = snapshot.namespaces.get(pod.namespace)
 
     def chosen(has_local_storage: bool | None) -> Policy | Unknown | None:
         return choose(
             policies,
             labels=pod.labels,
             namespace_labels=namespace.labels if namespace else None,
-            taint_keys=threats,
+            taint_keys=evicting_keys,
             has_local_storage=has_local_storage,
         )
 
     if (policy := chosen(None)) is Unknown.VOLUMES:
-        policy = chosen(bool(scene.world.node_index.local_volumes(await read_ties(scene.api, pod))))
+        policy = chosen(bool(snapshot.node_index.local_volumes(await read_affinities(snapshot.api, pod))))
     return policy if isinstance(policy, Policy) else None

@@ -7,7 +7,7 @@ from kubeloop.api import Api
 from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import hook_name
-from taintmanager.commands.scene import Scene
+from taintmanager.commands.snapshot import LeaderSnapshot
 from taintmanager.policy.lost import CONFIG_MAP
 from taintmanager.settings import HookSpec
 
@@ -15,9 +15,8 @@ _TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks chec
 
 
 async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
-    scene = Scene(api, manager, {})
-    await scene.read_policies()
-    usable, lost = [], scene.world.policies.lost
+    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, {})
+    usable, lost = [], snapshot.lost_policies
     by_cause = defaultdict(list)
     for name, policy in sorted(lost.items()):
         by_cause[policy.problem].append(name)
@@ -30,20 +29,20 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     if state and state.is_policy_store_failing:
         cure = f"let it write the ConfigMap {CONFIG_MAP}; its log has the error"
         yield problem("the leader cannot remember policies, so losing their definition could release pods", cure)
-    for policy in scene.world.ranked_policies:
+    for policy in snapshot.policies:
         if policy.name in lost:
             continue
-        subject, standing = f"EvictionPolicy {policy.name}", manager.standing(policy)
-        if cause := policy.problem or (standing.problem if standing else ""):
+        subject, status = f"EvictionPolicy {policy.name}", manager.policy_status(policy)
+        if cause := policy.problem or (status.problem if status else ""):
             yield problem(f"{subject} holds its pods, as it cannot be used: {cause}", "mend the policy or its Secret")
-        elif standing:
+        elif status:
             usable.append(policy.name)
         else:
             yield unchecked(subject, "no running leader has reported on this version of it", "check again once one has")
     if usable:
         yield ok(f"in force: {listed(usable)}")
-    elif not scene.world.ranked_policies:
-        yield ok("there are none" if scene.world.policies.installed else "their optional definition is not installed")
+    elif not snapshot.policies:
+        yield ok("there are none" if snapshot.has_definition else "their optional definition is not installed")
 
 
 async def examine_hooks(api: Api, manager: Manager) -> AsyncIterator[Finding]:
@@ -52,12 +51,11 @@ async def examine_hooks(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         return
     if state.hook and (spec := manager.settings.hook):
         yield _health(spec, "flags", state.hook.is_healthy, state.hook.error)
-    scene = Scene(api, manager, {})
-    await scene.read_policies()
-    asking = [(each, each.hook) for each in scene.world.ranked_policies if each.hook and each.action == "Review"]
+    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, {})
+    asking = [(each, each.hook) for each in snapshot.policies if each.hook and each.action == "Review"]
     for policy, hook in asking:
-        standing = manager.standing(policy)
-        health = (standing.hook_healthy, standing.hook_error) if standing else (None, "")
+        status = manager.policy_status(policy)
+        health = (status.hook_healthy, status.hook_error) if status else (None, "")
         yield _health(hook, f"EvictionPolicy {policy.name}", *health)
     if not asking and not state.hook:
         yield ok("there are none, so a due pod goes unless a policy holds it")

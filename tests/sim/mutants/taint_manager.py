@@ -1,18 +1,18 @@
 """taint-manager with one safeguard taken out."""
 
-from taintmanager import shards
+from taintmanager.checkpoint import configmaps
 from tests.sim.mutation import Edit, Mutant, Scripted, Swap
 
 
-class _UncheckedTaint(shards.TaintRecord, frozen=True):
+class _UncheckedTaint(configmaps.TaintRecord, frozen=True):
     since: float
 
 
-class _UncheckedNode(shards.NodeRecord, frozen=True):
+class _UncheckedNode(configmaps.NodeRecord, frozen=True):
     taints: tuple[_UncheckedTaint, ...] = ()
 
 
-class _UncheckedShard(shards.Shard, frozen=True):
+class _UncheckedCheckpoint(configmaps.Checkpoint, frozen=True):
     nodes: dict[str, _UncheckedNode]
 
 
@@ -26,17 +26,19 @@ async def _no_wait(*_):
 
 _UNDUE = "not-due early"
 _FIND_LOST = "taintmanager.policy.lost:find_lost"
-_REVIEWS = "taintmanager.review:Reviews."
-_EVICTIONS = "taintmanager.eviction:Evictions."
-_UNCONDITIONAL_MARK = Edit("taintmanager.conditions:status_patch", '"metadata": metadata, ', "")
-_UNCONDITIONAL_DELETE = Edit("taintmanager.deletion:remove", "pod, options,", "pod, options if by_eviction else {},")
+_REVIEWER = "taintmanager.review.reviewer:Reviewer."
+_EVICTOR = "taintmanager.eviction.evictor:Evictor."
+_UNCONDITIONAL_MARK = Edit("taintmanager.rules.conditions:status_patch", '"metadata": metadata, ', "")
+_UNCONDITIONAL_DELETE = Edit(
+    "taintmanager.eviction.writes:delete", "pod, options,", "pod, options if by_eviction else {},"
+)
 
 MUTANTS = {
-    "node-reread": Mutant(253, _UNDUE, Swap("taintmanager.look._covers", lambda cached, fresh: True)),
+    "node-reread": Mutant(253, _UNDUE, Swap("taintmanager.eviction.livecheck._is_current", lambda cached, live: True)),
     "policy-reread": Mutant(
         93,
         "held early unapproved",
-        Edit("taintmanager.look:Look.confirm", "world.policies.in_force != fresh_policies", "False"),
+        Edit("taintmanager.eviction.livecheck:LiveCheck.confirm", "informer.in_force != live_policies", "False"),
     ),
     "mark-preconditions": Mutant(110, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
     "delete-preconditions": Mutant(690, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
@@ -44,55 +46,73 @@ MUTANTS = {
     "recheck-after-review": Mutant(
         328,
         _UNDUE,
-        Edit(_EVICTIONS + "_stands", " and self._is_due(attempt)", ""),
-        Edit("taintmanager.scheduler:Scheduler._step", "case.job.cancel()", "pass"),
+        Edit(_EVICTOR + "_may_go", " and eviction.is_due(None)", ""),
+        Edit("taintmanager.reconciler:Reconciler.reconcile", "state.task.cancel()", "pass"),
     ),
-    "approval-expiry": Mutant(86, "unapproved", Swap("taintmanager.eviction.APPROVAL_SECONDS", 1e9)),
-    "hold-on-hook-failure": Mutant(4, "unapproved", Swap("taintmanager.rescue.may_go_unanswered", lambda **_: True)),
+    "approval-expiry": Mutant(86, "unapproved", Swap("taintmanager.eviction.evictor.APPROVAL_SECONDS", 1e9)),
+    "hold-on-hook-failure": Mutant(
+        4, "unapproved", Swap("taintmanager.rules.failures.may_go_unanswered", lambda **_: True)
+    ),
     # A member that starts to leave voids the counts of reviews under way, which alone would also keep the quorum.
     "group-turns": Mutant(
         5,
         "quorum",
-        Edit("taintmanager.lines:Lines.for_group", "Gate(1,", "Gate(9,"),
+        Edit("taintmanager.review.groups:Turns.limiter", "Limiter(1,", "Limiter(9,"),
     ),
     "taking-marks-back": Mutant(
         96,
         "mark-left",
-        Edit("taintmanager.conditions:status_patch", "and has_mark(pod)", "and False"),
+        Edit("taintmanager.rules.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
-    "retries": Mutant(24, "missed", Edit("taintmanager.cases:Case.suffer", "retry_at = now +", "retry_at = 1e9 +")),
-    "history-replay": Mutant(601, "early", Swap("taintmanager.store.find_interrupted", _nothing_interrupted)),
+    "retries": Mutant(
+        24, "missed", Edit("taintmanager.state:PodState.note_requeue", "retry_at = now +", "retry_at = 1e9 +")
+    ),
+    "history-replay": Mutant(
+        601, "early", Swap("taintmanager.checkpoint.checkpointer.find_interrupted", _nothing_interrupted)
+    ),
     "full-time-when-bound-late": Mutant(
-        92, "early", Edit("taintmanager.deadlines:deadlines", "max(since, bound_at)", "since")
+        92, "early", Edit("taintmanager.rules.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
         7741,
         "early",
-        Edit("taintmanager.clocks:advance", "old.uid != node.uid", "False"),
-        Edit("taintmanager.world:World._node_changed", "self.set_clocks(old.name, None)", "pass"),
+        Edit("taintmanager.rules.clocks:advance", "old.uid != node.uid", "False"),
+        Edit("taintmanager.cache:Cache._node_changed", "self._set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant(1106, "unsettled", Swap("taintmanager.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(1106, "unsettled", Swap("taintmanager.rules.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        620, _UNDUE, Edit("taintmanager.decision:_on_time", "(clocks.is_ready or is_settling)", "is_settling")
+        620,
+        _UNDUE,
+        Edit("taintmanager.rules.decision:_check_deadlines", "(clocks.is_ready or is_settling)", "is_settling"),
     ),
     # The brake.
-    "few-fast-nodes": Mutant(71, "too-fast", Edit("taintmanager.brake:fast_node_limit", "return ", "return 1 + ")),
-    "shared-pace": Mutant(71, "too-fast", Edit("taintmanager.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")),
-    "full-speed": Mutant(125, "late", Swap("taintmanager.brake.Brake.has_place_for", lambda *_: False)),
+    "few-fast-nodes": Mutant(
+        71, "too-fast", Edit("taintmanager.eviction.brake:fast_node_limit", "return ", "return 1 + ")
+    ),
+    "shared-pace": Mutant(
+        71, "too-fast", Edit("taintmanager.eviction.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")
+    ),
+    "full-speed": Mutant(125, "late", Swap("taintmanager.eviction.brake.Brake.allows_full_speed", lambda *_: False)),
     # Who counts in a group.
     "group-selector": Mutant(
-        28, "quorum", Edit("taintmanager.groups:Group.has", " and selects(self.selector, pod.labels)", "")
+        28, "quorum", Edit("taintmanager.review.groups:Group.has", " and selects(self.selector, pod.labels)", "")
     ),
     "several-group-labels": Mutant(
-        46, "quorum", Edit("taintmanager.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]")
+        46,
+        "quorum",
+        Edit("taintmanager.review.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]"),
     ),
     "member-node-ready": Mutant(
-        10, "quorum", Edit("taintmanager.groups:read_counts", "sum(node in nodes for node in placed)", "len(placed)")
+        10,
+        "quorum",
+        Edit("taintmanager.review.groups:count_members", "sum(node in nodes for node in placed)", "len(placed)"),
     ),
     "member-node-reread": Mutant(
-        2692, "quorum", Edit("taintmanager.look:Look.is_node_ready", "node is not None and node.is_ready", "True")
+        2692,
+        "quorum",
+        Edit("taintmanager.review.reviewer:Reviewer._count", "node is not None and node.is_ready", "True"),
     ),
-    "member-node-fails-in-review": Mutant(226, "quorum", Edit(_EVICTIONS + "_stands", "approval.member_nodes", "()")),
+    "member-node-fails-in-review": Mutant(226, "quorum", Edit(_EVICTOR + "_may_go", "approval.member_nodes", "()")),
     # Policies that are lost, unreadable, or not meant for the pod.
     "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
@@ -106,61 +126,73 @@ MUTANTS = {
         "held",
         Edit("taintmanager.policy.parsing:parse_policy", "bytes(whole))", 'bytes(whole), extra="ignore")'),
     ),
-    "own-replicas": Mutant(15, "late missed", Swap("taintmanager.rescue.is_own_replica", lambda *_: False)),
+    "own-replicas": Mutant(15, "late missed", Swap("taintmanager.rules.rescue.is_own_replica", lambda *_: False)),
     "mirror-pods": Mutant(33, "not-due", Swap("taintmanager.objects.Pod.is_mirror", False)),
     "others-conditions": Mutant(
-        51, "foreign-condition", Swap("taintmanager.conditions._sparing_others", lambda pod, wanted, namespace: wanted)
+        51,
+        "foreign-condition",
+        Swap("taintmanager.rules.conditions._sparing_others", lambda pod, wanted, namespace: wanted),
     ),
     # Volumes that are not local.
-    "sockets": Mutant(33, "late missed", Edit("taintmanager.volumes:_holds_no_data", "return is_socket or", "return")),
+    "sockets": Mutant(
+        33, "late missed", Edit("taintmanager.rules.volumes:holds_no_data", "return is_socket or", "return")
+    ),
     "volatile-paths": Mutant(
-        303, "late missed", Edit("taintmanager.volumes:_holds_no_data", "is_socket or _", "is_socket or False and _")
+        303,
+        "late missed",
+        Edit("taintmanager.rules.volumes:holds_no_data", "is_socket or _", "is_socket or False and _"),
     ),
-    "read-only-mounts": Mutant(465, "late missed", Edit("taintmanager.volumes:_tie", "volume.is_read_only or ", "")),
-    "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.volumes.NodeIndex._is_zonal", lambda *_: False)),
+    "read-only-mounts": Mutant(
+        465, "late missed", Edit("taintmanager.review.volumes:_affinity", "volume.is_read_only or ", "")
+    ),
+    "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.rules.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
-    "unreached-try": Mutant(
-        88, "unapproved", Edit(_REVIEWS + "_after_failure", "not isinstance(error, NotReached)", "True")
-    ),
-    "hook-known-down": Mutant(305, "late", Swap("taintmanager.rescue.Outage.is_certain", lambda *_: False)),
-    "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rescue._SHORTEST_OUTAGE_SECONDS", 0)),
+    "unreached-try": Mutant(88, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
+    "hook-known-down": Mutant(305, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
+    "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rules.failures._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        88, "unapproved", Edit("taintmanager.rescue:Outage.after_failure", "began_at < self.round_ended_at", "False")
+        88,
+        "unapproved",
+        Edit("taintmanager.rules.failures:Outage.after_failure", "began_at < self.round_ended_at", "False"),
     ),
     "outage-of-several-pods": Mutant(
-        3598, "unapproved", Edit("taintmanager.rescue:Outage.is_certain", " and len(self.pods) >= TRIES", "")
+        3598, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
-        106, "unapproved", Edit(_REVIEWS + "_call", "reviewer.outage = rescue.Outage(", "rescue.Outage(")
+        106,
+        "unapproved",
+        Edit("taintmanager.review.clients:HookClient.note_answer", "self.outage = Outage(", "Outage("),
     ),
     "veto-outlasts-outage": Mutant(
         790,
         "unapproved",
-        Edit("taintmanager.rescue:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
+        Edit("taintmanager.rules.failures:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
     # Busy pods and admission webhooks.
-    "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction._CONFLICTS", 10**9)),
+    "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction.evictor._CONFLICTS", 10**9)),
     "repeat-after-conflict": Mutant(
-        355, "late missed", Edit("taintmanager.writer:retry_on_conflict", "not (tries := tries - 1)", "True")
+        355, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
-        29, "unapproved", Edit(_EVICTIONS + "_stands", "attempt.case.pod.labels == approval.labels", "True")
+        29, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
     ),
-    "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTIONS + "_setback", "resumes=True", "resumes=False")),
+    "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTOR + "_requeue_after", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
-        105, "late missed", Edit(_EVICTIONS + "_ask_budget", "if error.is_webhook_denial:", "if False:")
+        105, "late missed", Edit(_EVICTOR + "_ask_budget", "if error.is_webhook_denial:", "if False:")
     ),
     "real-eviction-after-budget": Mutant(
-        249, "late missed", Edit(_EVICTIONS + "_ask_budget", "budgets.is_refusal(error)", "False")
+        249, "late missed", Edit(_EVICTOR + "_ask_budget", "budgets.is_refusal(error)", "False")
     ),
-    "dry-run-in-query": Mutant(15, "exception", Edit("taintmanager.deletion:dry_run", '{"dryRun": "All"}', "{}")),
+    "dry-run-in-query": Mutant(
+        15, "exception", Edit("taintmanager.eviction.writes:delete_dry_run", '{"dryRun": "All"}', "{}")
+    ),
     # Asking again.
-    "change-ends-veto": Mutant(479, "late missed", Swap("taintmanager.cases.pod_digest", lambda pod: 0)),
-    "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.cases._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
+    "change-ends-veto": Mutant(479, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
+    "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.state._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
         137,
         "too-soon late",
-        Edit("taintmanager.cases:Case.assess", "taints, evict_after, group", "taints, verdict.policy, group"),
+        Edit("taintmanager.state:PodState.decide", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
 }
 
@@ -168,7 +200,7 @@ SCRIPTED_MUTANTS = {
     "secret-hosts": Scripted(
         "taintmanager/test_policies.py",
         "a_secret_is_used_only_for_a_host_that_it_names",
-        Swap("taintmanager.reviewers.Reviewer._require_host", lambda *_: None),
+        Swap("taintmanager.review.clients.HookClient._require_host", lambda *_: None),
     ),
     "unserved-version": Scripted(
         "taintmanager/test_lost_policies.py",
@@ -178,12 +210,12 @@ SCRIPTED_MUTANTS = {
     "reviewed-labels": Scripted(
         "taintmanager/test_asking_again.py",
         "an_approval_is_for_the_labels_that_the_hook_saw",
-        Edit("taintmanager.review:Reviews.ask", "reviewed.labels", "case.pod.labels"),
+        Edit("taintmanager.reconciler:Reconciler._review", "answer.pod,", "state.pod,"),
     ),
     "deleted-node-is-reported": Scripted(
         "taintmanager/test_evicting.py",
         "the_log_says_that_a_pod_will_go_with_its_deleted_node",
-        Edit("taintmanager.journal:Journal.note", "pod.node not in self._world.nodes.items", "False"),
+        Edit("taintmanager.telemetry.recorder:Recorder.record", "pod.node not in self._snapshot.nodes", "False"),
     ),
     "pruned-fields": Scripted(
         "sim/test_safeguards.py",
@@ -193,42 +225,46 @@ SCRIPTED_MUTANTS = {
     "delete-webhook-consent": Scripted(
         "sim/test_safeguards.py",
         "a_busy_pod_stays_if_its_delete_webhook_refuses_the_dry_run",
-        Edit("taintmanager.eviction:Evictions.attempt", "(has_budget or case.conflicts >= _CONFLICTS)", "has_budget"),
+        Edit(
+            "taintmanager.eviction.evictor:Evictor.evict",
+            "if eviction.by_eviction and",
+            "if eviction.respects_budgets and",
+        ),
     ),
     "impossible-version": Scripted(
         "sim/test_safeguards.py",
         "the_eviction_that_only_tells_webhooks_deletes_nothing_when_the_budget_opens_meanwhile",
-        Edit("taintmanager.eviction:Evictions._ask_budget", "deletion.NO_VERSION", "case.pod.version"),
+        Edit("taintmanager.eviction.evictor:Evictor._ask_budget", "writes.NO_VERSION", "eviction.pod().version"),
     ),
     "eviction-preconditions": Scripted(
         "taintmanager/test_slow_admission.py",
         "a_pod_that_changes_faster_than_its_delete_webhook_answers_goes",
-        Edit("taintmanager.deletion:remove", "pod, options,", "pod, {} if by_eviction else options,"),
+        Edit("taintmanager.eviction.writes:delete", "pod, options,", "pod, {} if by_eviction else options,"),
     ),
     "retries-go-first": Scripted(
         "taintmanager/test_asking_again.py",
         "pods_that_alone_hang_a_hook_get_three_tries_each_and_do_not_wait_for_each_others_first",
-        Edit("taintmanager.scheduler:Scheduler._wait_at", " or is_retrying", ""),
+        Edit("taintmanager.reconciler:Reconciler._wait_at", " or is_retrying", ""),
     ),
     "outage-expires": Scripted(
         "taintmanager/test_asking_again.py",
         "an_outage_of_long_ago_does_not_shorten_a_pods_three_tries",
-        Swap("taintmanager.rescue._LONGEST_GAP_SECONDS", 1e9),
+        Swap("taintmanager.rules.failures._LONGEST_GAP_SECONDS", 1e9),
     ),
     "first-tries-are-evidence": Scripted(
         "taintmanager/test_asking_again.py",
         "pods_that_always_fail_do_not_make_a_healthy_hook_known_to_be_down",
-        Edit("taintmanager.review:Reviews._call", " and case.hook_failures < rescue.TRIES", ""),
+        Edit("taintmanager.review.reviewer:Reviewer.ask", " and failures < failure_rules.TRIES", ""),
     ),
     "real-eviction-once-a-minute": Scripted(
         "taintmanager/test_slow_admission.py",
         "a_guest_whose_webhook_keeps_refusing_gets_a_real_eviction_once_a_minute",
-        Swap("taintmanager.eviction._ANNOUNCE_SECONDS", 0),
+        Swap("taintmanager.eviction.evictor._ANNOUNCE_SECONDS", 0),
     ),
     "conflicts-spare-the-budget": Scripted(
         "taintmanager/test_slow_admission.py",
         "an_eviction_that_meets_a_conflict_is_not_repeated_at_once_if_it_uses_up_a_budget",
-        Edit("taintmanager.eviction:Evictions._write", "attempt.eviction_tries", "writer.TRIES"),
+        Edit("taintmanager.eviction.evictor:Evictor._delete", "eviction.eviction_tries", "writes.TRIES"),
     ),
     "policy-record-first": Scripted(
         "taintmanager/test_lost_policies.py",
@@ -238,7 +274,7 @@ SCRIPTED_MUTANTS = {
     "gone-policy-holds": Scripted(
         "taintmanager/test_lost_policies.py",
         "a_lost_policy_holds_even_behind_a_stalled_watch",
-        Edit("taintmanager.look:Look.confirm", "existing | gone", "world.policies.lost | existing"),
+        Edit("taintmanager.eviction.livecheck:LiveCheck.confirm", "existing | gone", "informer.lost | existing"),
     ),
     "new-hook-discards-answer": Scripted(
         "taintmanager/test_asking_again.py",
@@ -253,16 +289,16 @@ SCRIPTED_MUTANTS = {
     "stored-time-range": Scripted(
         "taintmanager/test_clock_store.py",
         "damaged_clocks_only_start_afresh",
-        Swap("taintmanager.shards.Shard", _UncheckedShard),
+        Swap("taintmanager.checkpoint.configmaps.Checkpoint", _UncheckedCheckpoint),
     ),
     "deep-stored-clocks": Scripted(
         "taintmanager/test_clock_store.py",
         "damaged_clocks_only_start_afresh",
-        Edit("taintmanager.shards:_parse", ", RecursionError", ""),
+        Edit("taintmanager.checkpoint.configmaps:_parse", ", RecursionError", ""),
     ),
     "refused-config-map": Scripted(
         "taintmanager/test_clock_store.py",
         "a_refused_config_map_neither_stops_nor_slows_the_others",
-        Edit("taintmanager.store:ClockStore._write_stale", "continue", "break"),
+        Edit("taintmanager.checkpoint.checkpointer:Checkpointer._write_stale", "continue", "break"),
     ),
 }

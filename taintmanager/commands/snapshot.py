@@ -1,0 +1,150 @@
+"""What the leader knows, read once: from the API server, the leader's report and its checkpoint."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple, Self, TypeVar
+
+import msgspec
+
+from kubeloop.api import Api
+from kubeloop.clock import timestamp
+from kubeloop.errors import ApiError
+from kubeloop.informer import Named
+from kubeloop.parsing import Parser
+from kubeloop.wire import resource_path
+from taintmanager.checkpoint.configmaps import read_stored
+from taintmanager.checkpoint.history import find_interrupted
+from taintmanager.commands.leader import Manager
+from taintmanager.eviction import brake
+from taintmanager.objects import Node, Pod
+from taintmanager.parsing import parse_namespace, parse_node, parse_pod
+from taintmanager.policy import cache as policy_cache
+from taintmanager.policy.lost import find_lost, read_records
+from taintmanager.policy.matching import Policy, Unknown, ranked
+from taintmanager.review.volumes import read_volumes
+from taintmanager.rules.clocks import TaintId, adopt, advance
+from taintmanager.rules.decision import KEEP, Settling, Verdict, decide
+from taintmanager.rules.holds import Hold
+from taintmanager.rules.volumes import Volumes
+from taintmanager.snapshot import Snapshot
+
+T = TypeVar("T", bound=Named)
+
+FROM_CACHE = {"resourceVersion": "0"}
+"""The API server's cache has an index by node. Without this, each list would scan every pod in etcd."""
+_DRIFT_SECONDS = 0.1
+"""A taint's clock and the settle period can start at one instant, yet differ by this once converted to and fro."""
+
+
+class Decided(NamedTuple):
+    pod: Pod
+    verdict: Verdict
+    volumes: Volumes | None = None
+    """Read only if the choice of policy depends on them."""
+    unreadable: Hold | None = None
+    """Why the volumes could not be read."""
+
+
+async def read_nodes(api: Api) -> dict[str, Node]:
+    return await _read_all(api, resource_path("nodes"), parse_node)
+
+
+async def _read_all(api: Api, path: str, parse: Callable[[msgspec.Raw], T]) -> dict[str, T]:
+    parser = Parser(parse, path)
+    return {item.name: item async for raw in api.items(path) if (item := parser(raw))}
+
+
+class LeaderSnapshot(Snapshot):
+    @classmethod
+    async def read(cls, api: Api, manager: Manager, nodes: Mapping[str, Node], *, only: str | None = None) -> Self:
+        """With the policies, and the clocks of every node or of `only` one."""
+        snapshot = await cls.read_without_clocks(api, manager, nodes)
+        await snapshot._read_clocks(node for node in nodes.values() if only in (None, node.name))
+        return snapshot
+
+    @classmethod
+    async def read_without_clocks(cls, api: Api, manager: Manager, nodes: Mapping[str, Node]) -> Self:
+        snapshot = cls(api, manager, nodes)
+        await snapshot._read_policies()
+        return snapshot
+
+    def __init__(self, api: Api, manager: Manager, nodes: Mapping[str, Node]) -> None:
+        super().__init__(api.clock, manager.settings, manager.summary.namespace or "", dict(nodes))
+        self.api = api
+        self.manager = manager
+        self.now = api.clock.now()
+        self.caveats = [manager.caveat] if manager.caveat else []
+        """What the reader must know before trusting the rest. The output calls them `notes`."""
+        self.has_definition = True
+        """Whether the CustomResourceDefinition of policies is installed."""
+        self.lost_policies: dict[str, Policy] = {}
+        self.fast_nodes: frozenset[str] = frozenset()
+        self.fast_node_limit = brake.fast_node_limit(len(nodes), self.settings.fast_eviction_fraction)
+        self._unstored: dict[str, set[TaintId]] = {}
+        self._parse_pod = Parser(parse_pod, "pods")
+        if state := manager.live_state:
+            covers = api.clock.latest(state.settling_covers) + _DRIFT_SECONDS
+            self.settling = Settling(covers, api.clock.from_wall(state.settling_until))
+            self.fast_nodes = frozenset(state.fast_nodes)
+
+    def is_stored(self, node: str, taint: TaintId) -> bool:
+        """If not, the leader's clock for this taint is unknown, and the snapshot counts it from now."""
+        return taint not in self._unstored.get(node, ())
+
+    def knows_clocks(self, node: str) -> bool:
+        return not self._unstored.get(node)
+
+    def is_paced(self, node: str) -> bool:
+        return not brake.allows_full_speed(node, self.fast_nodes, self.fast_node_limit)
+
+    def timestamp(self, moment: float) -> str:
+        return timestamp(self.clock.to_wall(moment))
+
+    def verdict_at(self, moment: float, pod: Pod, volumes: Volumes | None) -> Verdict:
+        return decide(self.facts(pod, self.now, volumes), moment) if self.is_ours(pod) else KEEP
+
+    async def decide_pod(self, pod: Pod) -> Decided:
+        verdict = self.verdict_at(self.now, pod, None)
+        if verdict.unknown is not Unknown.VOLUMES:
+            return Decided(pod, verdict)
+        if isinstance(volumes := await read_volumes(self.api, pod), Hold):
+            return Decided(pod, verdict, unreadable=volumes)
+        return Decided(pod, self.verdict_at(self.now, pod, volumes), volumes)
+
+    async def decide_pods_on(self, node: str) -> list[Decided]:
+        query = {"fieldSelector": f"spec.nodeName={node}", **FROM_CACHE}
+        pods = [pod async for raw in self.api.items(resource_path("pods"), query) if (pod := self._parse_pod(raw))]
+        return await asyncio.gather(*map(self.decide_pod, sorted(pods, key=lambda pod: (pod.namespace, pod.name))))
+
+    async def _read_policies(self) -> None:
+        try:
+            policies = await _read_all(self.api, policy_cache.PATH, policy_cache.parse)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            policies, self.has_definition = {}, False
+        if self.namespace:
+            gone = (record for record in await read_records(self.api, self.namespace) if record.name not in policies)
+            lost = await find_lost(self.api, gone, (), is_served=self.has_definition)
+            self.lost_policies = {record.name: record.as_hold() for record in lost}
+        self.policies = ranked((self.lost_policies | policies).values())
+        if any(policy.namespace_selector for policy in self.policies):
+            self.namespaces = await _read_all(self.api, resource_path("namespaces"), parse_namespace)
+
+    async def _read_clocks(self, nodes: Iterable[Node]) -> None:
+        """Adopt the stored clocks by the same rules as a new leader."""
+        fresh = {node.name: clocks for node in nodes if (clocks := advance(None, node, self.now, gap_seconds=0))}
+        self.clocks = dict(fresh)
+        if fresh and self.namespace:
+            stored = (await read_stored(self.api, self.namespace)).clocks
+            interrupted: Mapping[str, set[TaintId]] = {}
+            try:
+                interrupted = await find_interrupted(self.api, fresh, stored)
+            except ApiError as error:
+                self.caveats.append(f"A taint that was just removed and added again may show its old clock: {error}")
+            for name in fresh.keys() & stored.keys():
+                self.clocks[name] = adopt(fresh[name], stored[name], interrupted.get(name, ()))
+        for name, clocks in self.clocks.items():
+            self._unstored[name] = {clock.id for clock in clocks.taints if clock.since == self.now}
+        if (state := self.manager.live_state) and state.is_store_failing:
+            self.caveats.append("The leader cannot store its clocks, so deadlines may be missing; run `check`.")

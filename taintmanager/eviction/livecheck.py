@@ -1,0 +1,100 @@
+"""The live check: before a mark or a delete, read from the API server that the cache behind the verdict is current.
+
+A watch can stall without any sign, and the cache would then show a taint that has gone. The pod itself needs no read,
+since each write names its cached resourceVersion.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Sequence
+
+from kubeloop.errors import ApiError
+from kubeloop.sharedreads import SharedReads
+from kubeloop.wire import resource_path
+from taintmanager.cache import Cache
+from taintmanager.objects import Node, Pod
+from taintmanager.parsing import parse_namespace
+from taintmanager.policy.matching import Policy, ranked
+
+_CATCH_UP_SECONDS = 0.5
+"""How long to wait for the node watch to deliver a version that the read has shown."""
+_POLL_SECONDS = 0.01
+_RESTART_SECONDS = 2.0
+
+
+class StaleCache(ApiError):
+    def __init__(self, resource: str) -> None:
+        super().__init__(0, f"the cache of {resource} is behind the API server")
+
+
+class LiveCheck:
+    def __init__(self, cache: Cache, node_reads: SharedReads[str, Node | None]) -> None:
+        self._cache = cache
+        self._now = cache.clock.now
+        self._nodes = node_reads
+        self._policies = SharedReads(cache.clock, self._read_policies)
+        self._namespaces = SharedReads(cache.clock, self._read_labels)
+        self._restarted_at: dict[str, float] = {}
+
+    async def confirm(self, pod: Pod, is_due_under: Callable[[Sequence[Policy]], bool]) -> float:
+        """Read the pod's node, the policies and its namespace. Returns when the oldest of those reads was sent.
+
+        Raises StaleCache if the cache differs, or another ApiError. The policies may differ, as they do while someone
+        edits one, if the pod `is_due_under` them just the same.
+        """
+        cache, informer = self._cache, self._cache.policy_informer
+        node, policies = self._nodes.get(pod.node), self._policies.get(None)
+        sent_at = min(node.sent_at, policies.sent_at)
+
+        live_node = await node.result()
+        until = self._now() + _CATCH_UP_SECONDS
+        while _lags(cache.nodes.get(pod.node), live_node) and self._now() < until:
+            await asyncio.sleep(_POLL_SECONDS)
+        if not _is_current(cache.nodes.get(pod.node), live_node):
+            self._nodes.drop(pod.node, node)
+            raise self._stale("nodes", cache.node_watch.reconnect)
+
+        existing = await policies.result()
+        # A policy that has just gone may turn out to be lost, so it holds its pods until the cache has dropped it.
+        gone = {name: record.as_hold() for name, record in informer.records.items() if name not in existing}
+        live_policies = existing | gone
+        if informer.in_force != live_policies and not is_due_under(ranked(live_policies.values())):
+            self._policies.drop(None, policies)
+            raise self._stale("policies", informer.watch.relist)
+
+        has_selector = any(policy.namespace_selector for policy in live_policies.values())
+        if has_selector and cache.namespace_informer.loaded.is_set():
+            namespace, cached = self._namespaces.get(pod.namespace), cache.namespaces.get(pod.namespace)
+            if await namespace.result() != (cached.labels if cached else None):
+                self._namespaces.drop(pod.namespace, namespace)
+                raise self._stale("namespaces", cache.namespace_informer.watch.reconnect)
+            sent_at = min(sent_at, namespace.sent_at)
+        return sent_at
+
+    def _stale(self, resource: str, restart_watch: Callable[[], None]) -> StaleCache:
+        """Restart the watch, though not so often that it never has time to deliver."""
+        if self._now() - self._restarted_at.get(resource, -math.inf) >= _RESTART_SECONDS:
+            self._restarted_at[resource] = self._now()
+            restart_watch()
+        return StaleCache(resource)
+
+    async def _read_policies(self, _: None) -> dict[str, Policy]:
+        return (await self._cache.policy_informer.read())[0]
+
+    async def _read_labels(self, name: str) -> dict[str, str] | None:
+        raw = await self._cache.api.find(resource_path("namespaces", name))
+        return None if raw is None else parse_namespace(raw).labels
+
+
+def _lags(cached: Node | None, live: Node | None) -> bool:
+    return cached is not None and live is not None and cached.version < live.version
+
+
+def _is_current(cached: Node | None, live: Node | None) -> bool:
+    """Equal taints are not enough: versions that the cache has missed may have removed one and added it again."""
+    return (
+        cached is not None
+        and live is not None
+        and cached.version >= live.version
+        and (cached.uid, cached.taints, cached.ready) == (live.uid, live.taints, live.ready)
+    )

@@ -1,0 +1,83 @@
+"""Every request that changes a pod: the patch of its conditions, the DELETE, and the POST to the Eviction API.
+
+Each takes a `guard`, which is called just before the request is sent. If it says no, the result is `Withheld`.
+"""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from kubeloop.api import Api
+from kubeloop.clock import timestamp
+from kubeloop.errors import ApiError
+from taintmanager.cache import Cache
+from taintmanager.objects import FIELD_MANAGER, Pod
+from taintmanager.rules import conditions
+
+T = TypeVar("T")
+Guard = Callable[[], bool]
+
+TRIES = 10
+NO_VERSION = 1
+"""A resourceVersion that no pod has ever had. A delete that names it can never succeed."""
+
+
+async def set_conditions(cache: Cache, pod: Pod, wanted: conditions.Conditions, guard: Guard) -> Pod:
+    async def send(pod: Pod) -> Pod:
+        patch = conditions.status_patch(pod, wanted, cache.namespace, timestamp(cache.clock.wall()))
+        params = {"fieldManager": FIELD_MANAGER + cache.namespace}
+        with cache.expecting_write(pod):
+            answer = await cache.api.write("PATCH", pod.path("status"), patch, guard=guard, params=params)
+            return cache.add_answer(answer)
+
+    return await retry_on_conflict(cache, pod, send)
+
+
+async def delete(api: Api, pod: Pod, version: int, guard: Guard, *, by_eviction: bool) -> None:
+    """Delete the pod, if it still has this UID and resourceVersion. Only the Evictor calls this.
+
+    So any later change to the pod, such as a new leader taking the mark back, makes a delete in flight fail.
+    """
+    options = {"preconditions": {"uid": pod.uid, "resourceVersion": str(version)}}
+    await _send_delete(api, pod, options, {}, guard, by_eviction)
+
+
+async def delete_dry_run(api: Api, pod: Pod, guard: Guard, *, by_eviction: bool) -> None:
+    """`dryRun` is in both places: an eviction webhook may read it from the request's query, or from its body."""
+    options = {"dryRun": ["All"], "preconditions": {"uid": pod.uid}}
+    await _send_delete(api, pod, options, {"dryRun": "All"}, guard, by_eviction)
+
+
+async def _send_delete(
+    api: Api, pod: Pod, options: dict[str, Any], params: dict[str, str], guard: Guard, by_eviction: bool
+) -> None:
+    if by_eviction:
+        metadata = {"name": pod.name, "namespace": pod.namespace}
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": metadata, "deleteOptions": options}
+        await api.write("POST", pod.path("eviction"), eviction, guard=guard, params=params)
+    else:
+        await api.write("DELETE", pod.path(), options, guard=guard, params=params)
+
+
+async def retry_on_conflict(cache: Cache, pod: Pod, send: Callable[[Pod], Awaitable[T]], tries: int = TRIES) -> T:
+    """Send a write. If it shows that the cached pod is stale, read the pod, and after a conflict send again at once.
+
+    Waiting for the watch would always be too late for a pod that changes many times a second. The read goes into the
+    cache, so the write's guard judges the new version.
+    """
+    while True:
+        try:
+            return await send(pod)
+        except ApiError as error:
+            current = await cache.reread(pod) if is_stale(error) else None
+            if current is None or not is_conflict(error) or not (tries := tries - 1):
+                raise
+            pod = current
+
+
+def is_conflict(error: ApiError) -> bool:
+    return error.status == 409 and not error.is_webhook_denial
+
+
+def is_stale(error: ApiError) -> bool:
+    """Whether the pod has changed, gone or been replaced. A wrong UID gives 422 on a patch and 409 on a delete."""
+    return error.status in (404, 409, 422)

@@ -1,0 +1,378 @@
+"""Reconciles the pods of tainted nodes. It is the only writer of a pod's state.
+
+An event, a timer, a finished task and a free permit all do the same thing: they put the pod's UID in the queue.
+`reconcile` then decides from scratch, and never waits. Slow work runs in a task, one at a time for each pod: either
+an attempt (read its volumes, ask its hook, evict it) or a write of its conditions.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from typing import Any
+
+from kubeloop.errors import ApiError
+from kubeloop.limiter import JointLimiter, Limiter, Permits
+from kubeloop.pacing import backoff
+from kubeloop.queue import WorkQueue
+from taintmanager.cache import Cache, EventHandler
+from taintmanager.eviction import writes
+from taintmanager.eviction.evictor import Approval, Eviction, Evictor
+from taintmanager.objects import Pod
+from taintmanager.outcomes import Kind, Outcome, Requeue
+from taintmanager.policy.matching import Policy
+from taintmanager.review.reviewer import Approved, Failed, NotAsked, Reviewer, Vetoed
+from taintmanager.review.volumes import read_volumes
+from taintmanager.rules import conditions, rescue
+from taintmanager.rules.decision import Step, Verdict
+from taintmanager.rules.holds import Hold, Reason
+from taintmanager.state import LONGEST_BACKOFF_SECONDS, AttemptKey, PodState
+from taintmanager.telemetry.recorder import Recorder
+
+_VOLUMES_SECONDS = 10.0
+"""An attempt reads the pod's volumes again if they were read longer ago than this."""
+_WAIT_REASON_SECONDS = 5.0
+"""A pod that has waited this long for its hook or its group gets a condition that says so."""
+_QUIET_REQUEUES = 3
+"""Users hear of a routine failure once a pod has been requeued this often."""
+_WOKEN_AT_ONCE = 16
+
+Queue = WorkQueue[str | Limiter]
+"""It holds pods' UIDs, and limiters that have room for a pod that waits."""
+
+
+class Reconciler(EventHandler):
+    def __init__(
+        self, cache: Cache, queue: Queue, reviewer: Reviewer, evictor: Evictor, recorder: Recorder, *, dry_run: bool
+    ) -> None:
+        self._cache = cache
+        self._now = cache.clock.now
+        self._queue = queue
+        self._reviewer = reviewer
+        self._evictor = evictor
+        self._limits, self._brake, self._turns = evictor.limits, evictor.brake, evictor.turns
+        self._recorder = recorder
+        self._dry_run = dry_run
+        self._states: dict[str, PodState] = {}
+        self._tasks = asyncio.TaskGroup()
+        self._node_index = cache.node_index
+
+    async def run(self) -> None:
+        try:
+            async with self._tasks:
+                await self._queue.run(self._handle, workers=1)
+        finally:
+            self._queue.clear()
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """The latest of each pod."""
+        return (state.outcome for state in self._states.values() if state.outcome)
+
+    def seen_at(self, uid: str) -> float:
+        return self._states[uid].seen_at if uid in self._states else self._now()
+
+    # What puts a pod in the queue.
+
+    def pod_changed(self, old: Pod | None, new: Pod | None) -> None:
+        if new is not None:
+            if (state := self._states.get(new.uid)) is None:
+                state = self._states[new.uid] = PodState.new(new, self._now())
+                self._forget_if_untainted(state)
+            state.pod, state.is_gone = new, False
+            self._queue.add(new.uid)
+        elif old is not None and (state := self._states.get(old.uid)):
+            state.is_gone = True
+            self._turns.end_eviction(old.uid)
+            self._queue.add(old.uid)
+
+    def node_changed(self, name: str) -> None:
+        self._enqueue(self._states[uid] for uid in self._cache.pods.on(name))
+
+    def node_untracked(self, name: str, pods: list[Pod]) -> None:
+        for pod in pods:
+            self.pod_changed(pod, None)
+
+    def namespace_changed(self, name: str) -> None:
+        self._enqueue(state for state in self._states.values() if state.pod.namespace == name)
+
+    def rules_changed(self) -> None:
+        self._enqueue(self._states.values())
+
+    def resync(self) -> None:
+        """Call this once a second. It enqueues the pods whose situation has changed without an event of their own."""
+        self._brake.expire()
+        # Wake only as many paced nodes as may now go at full speed. Reconciling a whole lost zone takes seconds.
+        room, nodes = self._brake.limit() - len(self._brake.fast), set[str]()
+        for uid in self._limits.paced_uids():
+            if len(nodes) >= room:
+                break
+            if state := self._states.get(uid):
+                nodes.add(state.pod.node)
+        for node in sorted(nodes):
+            self.node_changed(node)
+        # A volume is local while just one node meets its affinity, so another node's labels can change that.
+        if self._node_index is not self._cache.node_index:
+            self._node_index = self._cache.node_index
+            states = self._states.values()
+            self._enqueue(s for s in states if s.volumes and any(volume.terms for volume in s.volumes.values()))
+        self._limits.drop_idle()
+        self._turns.drop_idle()
+
+    def _enqueue(self, states: Iterable[PodState]) -> None:
+        for state in states:
+            self._forget_if_untainted(state)
+            self._queue.add(state.pod.uid)
+
+    def _forget_if_untainted(self, state: PodState) -> None:
+        """This cannot wait for the reconcile, by when the node may have been tainted again."""
+        if state.pod.node not in self._cache.clocks:
+            state.veto, state.is_claimed = None, False
+            state.set_key(None)
+
+    async def _handle(self, item: str | Limiter) -> None:
+        if isinstance(item, str):
+            self._process(item)
+            return
+        for _ in range(_WOKEN_AT_ONCE):
+            if not (item.has_room and item.waiting):
+                return
+            self._process(item.waiting.popitem(last=False)[0])
+        self._queue.add(item)
+
+    def _process(self, uid: str) -> None:
+        if (state := self._states.get(uid)) is None:
+            return
+        outcome = self.reconcile(uid)
+        self._recorder.record(outcome, previous=state.outcome)
+        state.outcome = outcome
+        if outcome.requeue_at < math.inf:
+            self._queue.add_at(uid, outcome.requeue_at)
+        else:
+            self._queue.forget(uid)
+        if state.is_gone and state.task is None:
+            del self._states[uid]
+
+    # The reconcile.
+
+    def reconcile(self, uid: str) -> Outcome:
+        state, now = self._states[uid], self._now()
+        if state.evicted:
+            return state.evicted
+        claim_at = state.claim(self._cache, now)
+        verdict, key = state.decide(self._cache, now)
+        if key != state.key:
+            state.set_key(key)
+            if state.task and state.is_attempting and not (state.eviction and state.eviction.is_committed):
+                state.task.cancel()
+        elif key and state.attempts.vetoed_digest is None and not verdict.has_same_method(state.verdict):
+            state.attempts.retry_at, state.attempts.conflicts = -math.inf, 0
+        state.verdict = verdict
+        task_at = math.inf if state.task else self._start_task(state, now)
+        return state.to_outcome(now, requeue_at=min(verdict.changes_at, claim_at, task_at))
+
+    def _start_task(self, state: PodState, now: float) -> float:
+        """Start the pod's next task, or have it wait for a permit. Returns when to reconcile it again."""
+        pod = state.pod
+        if state.is_gone or pod.is_terminating:
+            self._wait_at(state, None, now)
+            return math.inf
+        wanted = None if self._dry_run else state.missing_conditions(self._cache, now)
+        # Two writes come before any attempt. Taking a mark back makes a delete that is still in flight fail. And the
+        # last attempt's hold must be on the pod before the next attempt, or a restart could lose a veto.
+        writes_first = wanted is not None and (
+            conditions.is_marked_by_us(pod) or (state.attempt_hold is not None and now >= state.write_at)
+        )
+        requeue_at, attempt_at = math.inf, state.next_attempt_at()
+        if state.key is None or writes_first or now < attempt_at:
+            self._wait_at(state, None, now)
+            if state.key and now < attempt_at:
+                requeue_at = attempt_at
+        elif self._start_attempt(state, state.key, now):
+            return math.inf
+        elif now < state.attempts.resumes_until:
+            return state.attempts.resumes_until
+        elif state.waits_at is self._limits.fast:
+            return math.inf  # It is about to be marked, and that write sets all of its conditions.
+        elif state.waits_at and state.waits_at.wait_reason and state.hold(now) is None:
+            requeue_at = self._give_wait_reason(state, state.waits_at, now)
+            wanted = None if self._dry_run else state.missing_conditions(self._cache, now)
+        if wanted is None:
+            return requeue_at
+        if now < state.write_at:
+            return min(requeue_at, state.write_at)
+        if self._limits.conditions.has_room:
+            self._spawn(state, Permits(self._limits.conditions), self._write_conditions(state, wanted))
+        else:
+            self._limits.conditions.wait(pod.uid, first=conditions.is_marked_by_us(pod))
+        return requeue_at
+
+    def _start_attempt(self, state: PodState, key: AttemptKey, now: float) -> bool:
+        """Start it if every limiter that it needs has room. Otherwise the pod waits at the first that is full."""
+        verdict, limits = state.verdict, self._limits
+        limiter = limits.fast if self._brake.allows_full_speed(state.pod.node) else limits.paced
+        if verdict.step is Step.READ:
+            limiter = limits.reads
+        taken, needed = [limiter], [limiter]
+        if verdict.hook:
+            # The permit to evict is taken only after the approval. Otherwise a hook that hangs would hold them all.
+            turn = [self._turns.limiter(key.group)] if key.group else []
+            taken, needed = [*turn, limits.for_hook(verdict.hook)], [*turn, limits.for_review(verdict.hook, limiter)]
+        full = next((each for each in needed if not each.has_room), None)
+        self._wait_at(state, full, now)
+        if full:
+            return False
+        permits, is_resumed = Permits(*taken), now < state.attempts.resumes_until
+        state.attempts.vetoed_digest, state.is_attempting = None, True
+        self._spawn(state, permits, self._attempt(state, key, verdict, permits, is_resumed))
+        return True
+
+    def _wait_at(self, state: PodState, limiter: Limiter | None, now: float) -> None:
+        pod, hook = state.pod, state.verdict.hook
+        if state.waits_at and state.waits_at is not limiter:
+            state.waits_at.waiting.pop(pod.uid, None)
+        state.waits_at = limiter
+        state.waiting_since = min(state.waiting_since, now) if limiter else math.inf
+        if limiter:
+            # A pod that could bring a dead hook back must not wait behind all the pods that wait for that hook.
+            is_needed = hook is not None and (
+                rescue.is_needed_by_hook(pod, hook, self._cache.namespace) or rescue.possible_service(pod, hook)
+            )
+            # Nor must one that is part-way through its three tries, or no pod would go until all had had their first.
+            is_retrying = state.hook_failures and state.veto is None and state.verdict.evicts_on_failure
+            limiter.wait(pod.uid, first=bool(is_needed or is_retrying or now < state.attempts.resumes_until))
+            if limiter in self._limits.paced.queues:
+                self._recorder.paced(pod.node)
+
+    def _give_wait_reason(self, state: PodState, limiter: Limiter, now: float) -> float:
+        """Hold the pod with the limiter's reason, once it has waited for long. Returns when to reconcile it again."""
+        waited = now - state.waiting_since
+        if waited < _WAIT_REASON_SECONDS:
+            return state.waiting_since + _WAIT_REASON_SECONDS
+        # If more pods are being evicted than reviewed, the hook is not the bottleneck. A write would only slow them.
+        if isinstance(limiter, JointLimiter) and limiter.second.in_use >= limiter.first.in_use:
+            return now + waited
+        state.attempt_hold = Hold(Reason.WAITING, limiter.wait_reason)
+        return math.inf
+
+    def _spawn(self, state: PodState, permits: Permits, work: Coroutine[Any, Any, None]) -> None:
+        def finished(_: asyncio.Task[None]) -> None:
+            state.task, state.is_attempting, state.eviction = None, False, None
+            self._queue.add(state.pod.uid)  # Before the release, so that a resumed attempt gets its permits back.
+            permits.release_all()
+
+        state.task = self._tasks.create_task(work)
+        state.task.add_done_callback(finished)
+
+    # The tasks.
+
+    async def _attempt(
+        self, state: PodState, key: AttemptKey, verdict: Verdict, permits: Permits, is_resumed: bool
+    ) -> None:
+        result = await self._review_and_evict(state, key, verdict, permits, is_resumed)
+        if isinstance(result, Outcome):
+            state.evicted = result
+            self._process(state.pod.uid)  # At once: behind a long queue, a shutdown could lose the log line.
+        elif result:
+            if result.is_routine and state.attempts.requeues < _QUIET_REQUEUES:
+                result = Requeue()
+            self._recorder.requeued(result)
+            if state.key == key:
+                state.note_requeue(result, self._now())
+
+    async def _review_and_evict(
+        self, state: PodState, key: AttemptKey, verdict: Verdict, permits: Permits, is_resumed: bool
+    ) -> Outcome | Requeue | None:
+        """None if the attempt was only to read the pod's volumes, and has done so."""
+
+        def is_due(policies: Sequence[Policy] | None) -> bool:
+            latest, latest_key = state.decide(self._cache, self._now(), policies)
+            return latest_key == key and latest.has_same_method(verdict)
+
+        needs_volumes = verdict.step is Step.READ or verdict.hook or state.volumes is not None
+        if needs_volumes and self._now() - state.volumes_read_at >= _VOLUMES_SECONDS:
+            if isinstance(volumes := await read_volumes(self._cache.api, state.pod), Hold):
+                return Requeue(volumes)
+            state.volumes, state.volumes_read_at = volumes, self._now()
+        if verdict.step is Step.READ:
+            return None
+        if not is_due(None):
+            return Requeue()
+        if verdict.hook is None:
+            approval = Approval.without_review(verdict)
+        else:
+            result = await self._review(state, verdict)
+            permits.release(self._limits.for_hook(verdict.hook))
+            if isinstance(result, Requeue):
+                return result
+            approval, (latest, latest_key) = result, state.decide(self._cache, self._now())
+            if latest_key == key:  # The policy may have been edited meanwhile, in fields that are not in the key.
+                verdict = latest
+        return await self._evict(state, key, verdict, approval, permits, is_due, is_resumed)
+
+    async def _review(self, state: PodState, verdict: Verdict) -> Approval | Requeue:
+        answer = await self._reviewer.ask(self._cache, state.pod, verdict, state.volumes, state.hook_failures)
+        self._recorder.reviewed(verdict, answer)
+        state.note_answer(answer, self._now())
+        match answer:
+            case NotAsked():
+                return Requeue(answer.hold)
+            case Vetoed():
+                return Requeue(Hold(Reason.VETOED, answer.message), answer.retry_after)
+            case Approved():
+                return Approval.after_review("Approved", answer.message, answer.pod, self._now(), answer.member_nodes)
+            case Failed():
+                latest, _ = state.decide(self._cache, self._now())  # Its failure policy may have been edited meanwhile.
+                if await self._reviewer.may_go_unanswered(
+                    state.pod,
+                    answer,
+                    failures=state.hook_failures,
+                    was_vetoed=state.veto is not None,
+                    evicts_on_failure=(latest if latest.hook else verdict).evicts_on_failure,
+                ):
+                    message = f"{answer.message}, and the failure policy for this pod is evict"
+                    return Approval.after_review("HookFailed", message, state.pod, self._now())
+                veto = "" if state.veto is None else f"; its last answer was a veto: {state.veto}"
+                tries = state.hook_failures if answer.was_reached else state.attempts.requeues + 1
+                pause = backoff(tries, first=1, longest=LONGEST_BACKOFF_SECONDS)
+                return Requeue(Hold(Reason.HOOK_FAILED, answer.message + veto), pause)
+
+    async def _evict(
+        self,
+        state: PodState,
+        key: AttemptKey,
+        verdict: Verdict,
+        approval: Approval,
+        permits: Permits,
+        is_due: Callable[[Sequence[Policy] | None], bool],
+        is_resumed: bool,
+    ) -> Outcome | Requeue:
+        attempts = state.attempts
+        state.eviction = eviction = Eviction(
+            pod=lambda: state.pod,
+            is_due=is_due,
+            approval=approval,
+            group=key.group,
+            respects_budgets=verdict.respects_budgets,
+            veto=state.veto,
+            permits=permits,
+            is_resumed=is_resumed,
+            conflicts=attempts.conflicts,
+            announced_at=attempts.announced_at,
+        )
+        requeue = await self._evictor.evict(eviction)
+        attempts.announced_at = eviction.announced_at
+        if verdict.has_same_method(state.verdict):
+            attempts.conflicts = eviction.conflicts
+        return requeue or Outcome(Kind.EVICTED, state.pod, verdict, (approval.reason, approval.message))
+
+    async def _write_conditions(self, state: PodState, wanted: conditions.Conditions) -> None:
+        try:
+            # If the pod is terminating, a delete of ours has landed after all, and its mark must stay.
+            pod = await writes.set_conditions(self._cache, state.pod, wanted, lambda: not state.pod.is_terminating)
+            if conditions.differ(pod, wanted, self._cache.namespace):
+                raise ApiError(0, "the API server did not keep the conditions")
+            state.write_failures = 0
+        except ApiError as error:
+            state.write_failures += 1
+            state.write_at = self._now() + backoff(state.write_failures, first=0.05, longest=LONGEST_BACKOFF_SECONDS)
+            if state.write_failures == 3:
+                self._recorder.cannot_write(state.pod, error)

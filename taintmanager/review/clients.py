@@ -1,0 +1,167 @@
+"""A client for each hook, which keeps its credentials current and remembers whether it has been answering."""
+
+import asyncio
+import functools
+import shlex
+from collections.abc import Callable, Collection
+from typing import Protocol
+
+import msgspec
+
+from hooks import Answer, HookError, Review
+from hooks.credentials import Credentials
+from kubeloop.api import Api, decode
+from kubeloop.errors import ApiError
+from kubeloop.objects import View
+from kubeloop.sharedreads import SharedReads
+from kubeloop.wire import resource_path
+from taintmanager.rules.failures import Outage
+from taintmanager.settings import HookSpec
+
+_SECRET_KEYS = ("ca.crt", "token", "tls.crt", "tls.key")
+HOSTS = "taintmanager.dev/hook-hosts"
+"""The annotation that names the hosts a Secret is for. Without it, a policy's author could send a token anywhere."""
+
+
+class Hook(Protocol):
+    async def review(self, review: Review) -> Answer: ...
+    async def aclose(self) -> None: ...
+
+
+Connect = Callable[[HookSpec, Credentials | None], Hook]
+
+
+class Unusable(Exception):
+    """The hook's URL or credentials cannot be used. That is not the hook's failure, so no failure policy applies."""
+
+
+class _Metadata(View, frozen=True):
+    annotations: dict[str, str] = msgspec.field(default_factory=dict)
+
+
+class _Secret(View, frozen=True):
+    metadata: _Metadata = msgspec.field(default_factory=_Metadata)
+    data: dict[str, bytes] = msgspec.field(default_factory=dict)
+
+
+def connect(spec: HookSpec, credentials: Credentials | None) -> Hook:
+    # Imported late, since each costs memory and start-up time that a process without such a hook can save.
+    if spec.plugin:
+        from hooks.plugin import PluginHook
+
+        return PluginHook(spec.plugin, timeout=spec.timeout)
+    from hooks.client import HttpHook
+
+    return HttpHook(spec.url, format=spec.format, timeout=spec.timeout, credentials=credentials)
+
+
+def concurrency(spec: HookSpec) -> int:
+    """How many reviews the hook's client can have under way."""
+    if spec.plugin:
+        from hooks.plugin import CONCURRENCY
+    else:
+        from hooks.client import CONCURRENCY
+    return CONCURRENCY
+
+
+class HookClient:
+    def __init__(self, spec: HookSpec, api: Api, namespace: str, connect: Connect) -> None:
+        self._spec = spec
+        self._api = api
+        self._namespace = namespace
+        self._connect = connect
+        self._reads = SharedReads(api.clock, self._renew)
+        self._renewing = asyncio.Lock()
+        self._hook: Hook | None = None
+        self._credentials: Credentials | None = None
+        self.problem = ""
+        """Why the hook is `Unusable`. Empty if it is not."""
+        self.is_healthy: bool | None = None
+        """Whether it answered the latest review. None before the first."""
+        self.error = ""
+        self.outage = Outage()
+
+    def open(self) -> None:
+        """Connect the hook given by flags. Raises HookError, so that a mistake in them is refused at start."""
+        self._credentials = self._read_files()
+        self._hook = self._connect(self._spec, self._credentials)
+
+    async def hook(self) -> Hook:
+        """The connection, with credentials that were read at most a second ago. Raises Unusable."""
+        return await self._reads.get(None).result()
+
+    def note_answer(self) -> None:
+        self.is_healthy, self.error = True, ""
+        self.outage = Outage(round_ended_at=self._api.clock.now())
+
+    def note_failure(self, error: HookError, uid: str, began_at: float, *, is_evidence: bool) -> None:
+        """`is_evidence` says whether this try counts towards knowing that the hook is down."""
+        self.is_healthy, self.error = False, str(error)
+        if is_evidence:
+            self.outage = self.outage.after_failure(uid, began_at, self._api.clock.now())
+
+    async def close(self) -> None:
+        if self._hook:
+            await self._hook.aclose()
+
+    async def _renew(self, _: None) -> Hook:
+        async with self._renewing:
+            try:
+                credentials = await self._read_secret() if self._spec.secret_name else self._read_files()
+                if self._hook is None or credentials != self._credentials:
+                    fresh = self._connect(self._spec, credentials)
+                    await self.close()
+                    self._hook, self._credentials = fresh, credentials
+            except (HookError, Unusable) as error:
+                self.problem = str(error)
+                raise Unusable(self.problem) from None
+            self.problem = ""
+            return self._hook
+
+    def _read_files(self) -> Credentials | None:
+        return self._spec.files.read() if self._spec.files else None
+
+    async def _read_secret(self) -> Credentials:
+        name = f"Secret {self._namespace}/{self._spec.secret_name}"
+        try:
+            raw = await self._api.find(resource_path("secrets", self._spec.secret_name, namespace=self._namespace))
+        except ApiError as error:
+            raise HookError(f"{name} cannot be read: {error}") from None
+        if raw is None:
+            raise HookError(f"{name} does not exist; create it, or remove hook.secretName")
+        secret = decode(raw, _Secret)
+        self._require_host(secret.metadata.annotations.get(HOSTS, ""))
+        ca, token, cert, key = map(secret.data.get, _SECRET_KEYS)
+        if not (ca or token or cert or key):
+            raise HookError(f"{name} has none of the keys {', '.join(_SECRET_KEYS)}")
+        text = None if token is None else token.decode("utf-8-sig", errors="replace")
+        # A Secret of the TLS type must have its keys, even empty.
+        return Credentials(ca=ca or None, token=text, cert=cert or None, key=key or None)
+
+    def _require_host(self, annotation: str) -> None:
+        from hooks.client import is_among, parse_url
+
+        url, hosts = parse_url(self._spec.url), annotation.replace(",", " ").split()
+        if not is_among(url, hosts):
+            name, wanted = self._spec.secret_name, shlex.quote(f"{HOSTS}={','.join([*hosts, url.host])}")
+            raise Unusable(
+                f"Secret {self._namespace}/{name} does not name the hook's host; if it is meant for that host, run "
+                f"kubectl -n {self._namespace} annotate --overwrite secret {name} {wanted}"
+            )
+
+
+class HookClients:
+    def __init__(self, api: Api, namespace: str, connect: Connect = connect) -> None:
+        self.namespace = namespace
+        """taint-manager's own, where the hooks' Secrets are."""
+        self._make = functools.partial(HookClient, api=api, namespace=namespace, connect=connect)
+        self._by_spec: dict[HookSpec, HookClient] = {}
+
+    def __getitem__(self, spec: HookSpec) -> HookClient:
+        if spec not in self._by_spec:
+            self._by_spec[spec] = self._make(spec)
+        return self._by_spec[spec]
+
+    async def keep_only(self, specs: Collection[HookSpec | None]) -> None:
+        for spec in [spec for spec in self._by_spec if spec not in specs]:
+            await self._by_spec.pop(spec).close()

@@ -1,0 +1,148 @@
+"""A group is the members of one quorum, such as the pods of a StatefulSet.
+
+A review tells the hook how many other members are ready. This module counts them, and keeps that count true for as long
+as the hook's approval may be used.
+"""
+
+import asyncio
+from collections.abc import Callable, Container, Coroutine
+from typing import Any, NamedTuple
+
+from kubeloop.api import Api
+from kubeloop.limiter import Limiter
+from kubeloop.parsing import Parser
+from kubeloop.wire import resource_path
+from taintmanager.objects import Pod
+from taintmanager.parsing import parse_pod
+from taintmanager.policy.matching import Policy
+from taintmanager.rules.conditions import is_marked_by_us
+from taintmanager.selectors import Selector, selects
+
+_INTERCHANGEABLE = ("ReplicaSet", "Job", "DaemonSet")
+"""The pods of these owners are no group: any one can replace another."""
+_STATEFUL_LABEL = "statefulset.kubernetes.io/pod-name"
+_NODES_AT_ONCE = 8
+_parse_member = Parser(parse_pod, "pods")
+"""It skips a pod that it cannot parse. That can only lower `ready`, which is the safe side."""
+
+
+class Group(NamedTuple):
+    namespace: str
+    kind: str
+    """The owner's kind, or the labels' keys separated by commas."""
+    value: str
+    """The owner's name, or the labels' values."""
+    selector: Selector | None = None
+    """For a group by labels, the policy's podSelector, since operators put the same labels on poolers and jobs too."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.namespace}/{self.kind}/{self.value}"
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(zip(self.kind.split(","), self.value.split(","), strict=True))
+
+    def has(self, pod: Pod) -> bool:
+        if self.selector is not None:
+            return self.labels.items() <= pod.labels.items() and selects(self.selector, pod.labels)
+        return pod.owner is not None and (pod.owner.kind, pod.owner.name) == (self.kind, self.value)
+
+
+class Counts(NamedTuple):
+    """Of the other members."""
+
+    name: str
+    """The group's."""
+    ready: int
+    terminating: int
+    nodes: frozenset[str]
+    """The nodes of the ready members."""
+
+
+def group_of(pod: Pod, policy: Policy | None) -> Group | None:
+    """A pod that lacks one of its policy's labels falls back on its owner, which is safer than having no group."""
+    if policy and (keys := policy.group_by_labels) and all(key in pod.labels for key in keys):
+        return Group(pod.namespace, ",".join(keys), ",".join(pod.labels[key] for key in keys), policy.pod_selector)
+    if pod.owner and pod.owner.kind not in _INTERCHANGEABLE:
+        return Group(pod.namespace, pod.owner.kind, pod.owner.name)
+    return None
+
+
+async def count_members(
+    api: Api,
+    group: Group,
+    pod: Pod,
+    leaving: Container[str],
+    is_node_ready: Callable[[str], Coroutine[Any, Any, bool]],
+) -> Counts:
+    """Count by a consistent read. The UIDs in `leaving` count as terminating, whatever the read says."""
+    query = {}
+    if group.selector is not None:
+        query["labelSelector"] = ",".join(f"{key}={value}" for key, value in group.labels.items())
+    elif _STATEFUL_LABEL in pod.labels:
+        query["labelSelector"] = _STATEFUL_LABEL
+    terminating, placed = 0, []
+    async for raw in api.items(resource_path("pods", namespace=group.namespace), query):
+        member = _parse_member(raw)
+        if member is None or member.uid == pod.uid or not group.has(member):
+            continue
+        # While our mark is on a member a delete may be in flight, even one from an earlier leader.
+        if member.is_terminating or is_marked_by_us(member) or member.uid in leaving:
+            terminating += 1
+        elif member.is_ready:
+            placed.append(member.node)
+    # A dead kubelet leaves its pods saying Ready, until a node lifecycle controller gets round to them.
+    names, nodes = sorted(set(placed)), set[str]()
+    for start in range(0, len(names), _NODES_AT_ONCE):
+        batch = names[start : start + _NODES_AT_ONCE]
+        answers = await asyncio.gather(*map(is_node_ready, batch))
+        nodes.update(name for name, is_ready in zip(batch, answers, strict=True) if is_ready)
+    return Counts(group.name, sum(node in nodes for node in placed), terminating, frozenset(nodes))
+
+
+class Turns:
+    """Lets one member of a group at a time be reviewed and evicted.
+
+    Otherwise two members of three could each be approved because the other is still ready, and both would go.
+    """
+
+    def __init__(self, on_room: Callable[[Limiter], None]) -> None:
+        self._on_room = on_room
+        self._limiters: dict[Group, Limiter] = {}
+        self._is_count_true: dict[Group, bool] = {}
+        """For each group that has been counted during its present turn."""
+        self._leaving: set[str] = set()
+        """The UIDs that are being marked and deleted, or that a dry run has pretended to delete."""
+
+    def limiter(self, group: Group) -> Limiter:
+        """A member holds its one permit from before the count until its attempt ends."""
+        if group not in self._limiters:
+            self._limiters[group] = Limiter(1, self._on_room, f"another member of {group.name} is being reviewed")
+        return self._limiters[group]
+
+    def begin_count(self, group: Group) -> frozenset[str]:
+        """Call this just before counting. Returns the UIDs that must not count as ready."""
+        if group in self._limiters:
+            self._is_count_true[group] = True
+        return frozenset(self._leaving)
+
+    def is_count_true(self, group: Group) -> bool:
+        return self._is_count_true.get(group, False)
+
+    def begin_eviction(self, pod: Pod, own_group: Group | None) -> None:
+        """A member can go without taking a turn, as under `maxHold`. A count that included it is then untrue."""
+        self._leaving.add(pod.uid)
+        for group in list(self._is_count_true):
+            if not self._limiters[group].in_use:
+                del self._is_count_true[group]
+            elif group != own_group and group.namespace == pod.namespace and group.has(pod):
+                self._is_count_true[group] = False
+
+    def end_eviction(self, uid: str) -> None:
+        self._leaving.discard(uid)
+
+    def drop_idle(self) -> None:
+        for group in [group for group, each in self._limiters.items() if not (each.in_use or each.waiting)]:
+            del self._limiters[group]
+            self._is_count_true.pop(group, None)

@@ -1,0 +1,61 @@
+"""Builds the EvictionReview that a hook receives."""
+
+import uuid
+from datetime import UTC, datetime
+
+import msgspec
+
+import hooks
+from taintmanager.objects import Pod
+from taintmanager.review.groups import Counts
+from taintmanager.rules.volumes import Volumes
+from taintmanager.snapshot import Snapshot
+
+
+def build_review(
+    snapshot: Snapshot, pod: Pod, volumes: Volumes, counts: Counts | None, *, due_at: float, dry_run: bool
+) -> hooks.Review:
+    """The pod's node must be in the snapshot. It need not have a taint."""
+
+    def date(moment: float) -> datetime:
+        return datetime.fromtimestamp(int(snapshot.clock.to_wall(moment)), UTC)
+
+    node, clocks = snapshot.nodes[pod.node], snapshot.clocks.get(pod.node)
+    episode, taints = (clocks.episode, clocks.taints) if clocks else (0, ())
+    local_volumes = snapshot.node_index.local_volumes(volumes)
+    return hooks.Review(
+        id=str(uuid.uuid5(uuid.NAMESPACE_URL, f"taintmanager.dev/{pod.uid}/{episode}")),
+        dry_run=dry_run,
+        due_since=date(due_at),
+        pod=hooks.Pod(
+            namespace=pod.namespace,
+            name=pod.name,
+            uid=pod.uid,
+            labels=pod.labels,
+            annotations=pod.annotations,
+            owner=hooks.Owner(kind=pod.owner.kind, name=pod.owner.name) if pod.owner else None,
+            phase=pod.phase,
+            priority=pod.priority,
+            volumes=tuple(
+                hooks.Volume(
+                    name=volume.name,
+                    type=volume.type,
+                    claim=volume.claim,
+                    path=volumes[volume.name].path if volume.name in volumes else None,
+                    read_only=volume.is_read_only,
+                    local=volume.name in local_volumes,
+                )
+                for volume in pod.volumes
+            ),
+        ),
+        node=hooks.Node(name=node.name, labels=node.labels, zone=node.zone, ready=node.ready),
+        taints=tuple(hooks.Taint(key=clock.key, value=clock.value, since=date(clock.since)) for clock in taints),
+        group=hooks.Group(name=counts.name, ready=counts.ready, terminating=counts.terminating) if counts else None,
+        cluster=hooks.Cluster(nodes=len(snapshot.nodes), not_ready_nodes=snapshot.not_ready_nodes),
+    )
+
+
+def pod_digest(pod: Pod) -> int:
+    """A hash of all that a review says about the pod, to tell whether it has changed since the hook saw it."""
+    described = pod.labels, pod.annotations, pod.owner, pod.phase, pod.priority, pod.volumes
+    return hash(msgspec.json.encode(described, order="deterministic"))

@@ -1,0 +1,155 @@
+"""Asks a hook about one pod, and returns what came of it."""
+
+import asyncio
+from collections.abc import Container
+from typing import NamedTuple
+
+import hooks
+from hooks.errors import NotReached
+from kubeloop.api import Api
+from kubeloop.errors import ApiError
+from kubeloop.sharedreads import SharedReads
+from kubeloop.wire import resource_path
+from taintmanager.objects import Node, Pod
+from taintmanager.parsing import parse_node
+from taintmanager.review.clients import HookClients, Unusable
+from taintmanager.review.groups import Counts, Group, Turns, count_members, group_of
+from taintmanager.review.request import build_review
+from taintmanager.review.volumes import read_volumes
+from taintmanager.rules import failures as failure_rules
+from taintmanager.rules import rescue
+from taintmanager.rules.decision import Verdict
+from taintmanager.rules.holds import Hold, Reason, unusable
+from taintmanager.rules.volumes import Volumes
+from taintmanager.settings import HookSpec
+from taintmanager.snapshot import Snapshot
+
+_CONCURRENT_COUNTS = 4
+
+
+class Approved(NamedTuple):
+    message: str
+    seconds: float
+    """How long the hook took."""
+    pod: Pod
+    """The version that the hook saw."""
+    member_nodes: frozenset[str]
+    """The nodes of the group's members that the review counted as ready."""
+
+
+class Vetoed(NamedTuple):
+    message: str
+    seconds: float
+    pod: Pod
+    retry_after: float
+
+
+class Failed(NamedTuple):
+    """We sent the review, or tried to, and got no valid answer."""
+
+    message: str
+    seconds: float
+    hook: HookSpec
+    was_reached: bool
+    """False if the try does not count towards the failure policy; see `hooks.errors.NotReached`."""
+
+
+class NotAsked(NamedTuple):
+    """We could not put the review together. That is not the hook's failure, so no failure policy applies."""
+
+    hold: Hold | None
+    """None if the pod's node or its taint has gone meanwhile."""
+
+
+Answer = Approved | Vetoed | Failed | NotAsked
+
+
+class Reviewer:
+    def __init__(self, api: Api, clients: HookClients, *, dry_run: bool, turns: Turns | None = None) -> None:
+        """A caller that evicts passes its `turns`, so that the members that it is evicting do not count as ready."""
+        self._api = api
+        self._now = api.clock.now
+        self._clients = clients
+        self._dry_run = dry_run
+        self._turns = turns
+        self._counting = asyncio.Semaphore(_CONCURRENT_COUNTS)
+        self.node_reads = SharedReads(api.clock, self._read_node)
+
+    async def ask(
+        self, snapshot: Snapshot, pod: Pod, verdict: Verdict, volumes: Volumes | None = None, failures: int = 0
+    ) -> Answer:
+        """Ask the hook of a verdict, which comes from `decide` or, for a pod without a taint, from `apply_policy`.
+
+        `volumes` are read unless given. `failures` is how often in a row this hook has failed on this pod.
+        """
+        spec, policy = verdict.hook, verdict.policy
+        assert spec
+        if isinstance(known := await read_volumes(self._api, pod) if volumes is None else volumes, Hold):
+            return NotAsked(known)
+        try:
+            hook = await self._clients[spec].hook()
+        except Unusable as error:
+            if policy and policy.hook:
+                return NotAsked(unusable(policy, str(error)))
+            return NotAsked(Hold(Reason.HOOK_FAILED, f"the hook cannot be asked: {error}"))
+        group = group_of(snapshot.latest(pod), policy)
+        try:
+            counts = await self._count(snapshot, group, pod) if group else None
+        except ApiError as error:
+            return NotAsked(Hold(Reason.FACTS_UNREADABLE, f"its group cannot be counted: {error}"))
+
+        # The reads above took time, and a Cache has moved on meanwhile.
+        pod, started = snapshot.latest(pod), self._now()
+        if pod.node not in (snapshot.clocks if verdict.deadline else snapshot.nodes):
+            return NotAsked(None)
+        due_at = verdict.deadline.at if verdict.deadline else started
+        review = build_review(snapshot, pod, known, counts, due_at=due_at, dry_run=self._dry_run)
+        client = self._clients[spec]
+        try:
+            answer = await hook.review(review)
+        except hooks.HookError as error:
+            was_reached = not isinstance(error, NotReached)
+            client.note_failure(error, pod.uid, started, is_evidence=was_reached and failures < failure_rules.TRIES)
+            return Failed(str(error), self._now() - started, spec, was_reached)
+        client.note_answer()
+        seconds = self._now() - started
+        if answer.decision == "approve":
+            return Approved(answer.reason or "the hook approved", seconds, pod, counts.nodes if counts else frozenset())
+        return Vetoed(answer.reason or "the hook gave no reason", seconds, pod, answer.retry_after)
+
+    async def may_go_unanswered(
+        self, pod: Pod, failed: Failed, *, failures: int, was_vetoed: bool, evicts_on_failure: bool
+    ) -> bool:
+        """Apply the failure policy. A pod that the hook needs in order to come back has `evict`, whatever is set."""
+        return failed.was_reached and failure_rules.may_go_unanswered(
+            failures=failures,
+            is_hook_down=self._clients[failed.hook].outage.is_certain(self._now()),
+            was_vetoed=was_vetoed,
+            evicts_on_failure=evicts_on_failure or await self._is_needed_by_hook(pod, failed.hook),
+        )
+
+    async def _count(self, snapshot: Snapshot, group: Group, pod: Pod) -> Counts:
+        async def is_node_ready(name: str) -> bool:
+            """By both the snapshot and the API server."""
+            if not snapshot.is_node_ready(name):
+                return False
+            node = await self.node_reads.get(name).result()
+            return node is not None and node.is_ready
+
+        async with self._counting:
+            leaving: Container[str] = self._turns.begin_count(group) if self._turns else ()
+            return await count_members(self._api, group, pod, leaving, is_node_ready)
+
+    async def _read_node(self, name: str) -> Node | None:
+        raw = await self._api.find(resource_path("nodes", name))
+        return None if raw is None else parse_node(raw)
+
+    async def _is_needed_by_hook(self, pod: Pod, spec: HookSpec) -> bool:
+        if rescue.is_needed_by_hook(pod, spec, self._clients.namespace):
+            return True
+        if (service := rescue.possible_service(pod, spec)) is None:
+            return False
+        try:
+            return await self._api.find(resource_path("services", service, namespace=pod.namespace)) is not None
+        except ApiError:
+            return False

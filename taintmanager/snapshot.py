@@ -1,0 +1,72 @@
+"""What is known of the cluster: all that a decision or a review needs, apart from the pod itself.
+
+A command fills one from the API server, once. The controller's `Cache` is one that informers keep current.
+"""
+
+from collections.abc import Sequence
+
+from kubeloop.clock import Clock
+from taintmanager.objects import Namespace, Node, Pod
+from taintmanager.policy.matching import Policy
+from taintmanager.rules import conditions, rescue
+from taintmanager.rules.clocks import NodeClocks
+from taintmanager.rules.decision import Facts, Settling
+from taintmanager.rules.volumes import NodeIndex, Volumes
+from taintmanager.selectors import parse_selector, selects
+from taintmanager.settings import Settings
+
+
+class Snapshot:
+    def __init__(self, clock: Clock, settings: Settings, namespace: str, nodes: dict[str, Node]) -> None:
+        """`namespace` is taint-manager's own."""
+        self.clock = clock
+        self.settings = settings
+        self.namespace = namespace
+        self.nodes = nodes
+        self.not_ready_nodes = sum(not node.is_ready for node in nodes.values())
+        self.clocks: dict[str, NodeClocks] = {}
+        """By name, for just the nodes that have a NoExecute taint."""
+        self.settling = Settling()
+        self.policies: tuple[Policy, ...] = ()
+        """Highest priority first."""
+        self.namespaces: dict[str, Namespace] = {}
+        """Read only if some policy has a namespace selector."""
+        self._selector = parse_selector(settings.pod_selector)
+        self._node_index: NodeIndex | None = None
+
+    def latest(self, pod: Pod) -> Pod:
+        """The newest version of the pod that is known."""
+        return pod
+
+    def is_ours(self, pod: Pod) -> bool:
+        """Whether we decide this pod. If not, `--pod-selector` leaves it to the built-in evictor."""
+        return selects(self._selector, pod.labels) or conditions.is_claimed_for(pod, self.settings.pod_selector)
+
+    def is_node_ready(self, name: str) -> bool:
+        return (node := self.nodes.get(name)) is not None and node.is_ready
+
+    @property
+    def node_index(self) -> NodeIndex:
+        self._node_index = self._node_index or NodeIndex(self.nodes)
+        return self._node_index
+
+    def facts(
+        self, pod: Pod, seen_at: float, volumes: Volumes | None, policies: Sequence[Policy] | None = None
+    ) -> Facts:
+        """The input of `decide`.
+
+        `seen_at` is when we first saw the pod on its node. `volumes` is None until they have been read. `policies`, if
+        given, replace those of the snapshot.
+        """
+        namespace = self.namespaces.get(pod.namespace)
+        policies = self.policies if policies is None else policies
+        return Facts(
+            pod,
+            self.clocks.get(pod.node),
+            min(self.clock.latest(pod.bound_by), seen_at),
+            self.settling,
+            () if rescue.is_own_replica(pod, self.namespace) else policies,
+            self.settings.hook,
+            namespace.labels if namespace else None,
+            None if volumes is None else bool(volumes and self.node_index.local_volumes(volumes)),
+        )

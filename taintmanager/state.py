@@ -1,0 +1,208 @@
+"""What the leader remembers of one pod between reconciles. Only the reconciler holds or changes a `PodState`."""
+
+import asyncio
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
+
+from kubeloop.limiter import Limiter
+from kubeloop.pacing import backoff
+from taintmanager.eviction.evictor import Eviction
+from taintmanager.objects import Pod
+from taintmanager.outcomes import Kind, Outcome, Requeue
+from taintmanager.policy.matching import Policy, Unknown
+from taintmanager.review.groups import Group, group_of
+from taintmanager.review.request import pod_digest
+from taintmanager.review.reviewer import Answer, Approved, Failed, Vetoed
+from taintmanager.rules import conditions
+from taintmanager.rules.clocks import TaintId
+from taintmanager.rules.deadlines import deadlines
+from taintmanager.rules.decision import KEEP, Step, Verdict, decide
+from taintmanager.rules.holds import Hold
+from taintmanager.rules.volumes import Volumes
+from taintmanager.snapshot import Snapshot
+
+LONGEST_BACKOFF_SECONDS = 15.0
+_LONGEST_CHANGE_PAUSE_SECONDS = 10.0
+"""A vetoed pod that keeps changing is put to its hook after 1, 2, 4 and 8 seconds, and then this often."""
+_RESUME_SECONDS = 45.0
+"""How long a mark may wait for a new approval. A slow admission webhook can keep every permit busy for 30 s."""
+
+
+class AttemptKey(NamedTuple):
+    """What an attempt is about. If any of it changes, the hook's answer is discarded and a new attempt starts at once.
+
+    `Evictor._may_go` has the other things that end an approval, and `PodState.next_attempt_at` those that end a veto.
+    """
+
+    step: Step
+    taints: tuple[TaintId, ...]
+    evict_after: float | None = None
+    group: Group | None = None
+    hook: tuple[str, ...] | None = None
+    """Its `HookSpec.identity`."""
+
+
+@dataclass(slots=True)
+class Attempts:
+    """What the attempts with one key have come to."""
+
+    requeues: int = 0
+    """Since the last veto."""
+    retry_at: float = -math.inf
+    vetoes: int = 0
+    vetoed_digest: int | None = None
+    """While we wait out a veto's delay, the `pod_digest` of the pod that the hook saw."""
+    retry_if_changed_at: float = -math.inf
+    resumes_until: float = -math.inf
+    """Until then, the pod keeps its mark and goes first; see `Requeue.resumes`."""
+    conflicts: int = 0
+    """See `Eviction`."""
+    announced_at: float = -math.inf
+    """See `Eviction`."""
+
+
+@dataclass(slots=True, eq=False)
+class PodState:
+    pod: Pod
+    seen_at: float
+    is_gone: bool = False
+    """It has left the cache. The state is dropped once its task has ended."""
+    is_claimed: bool = False
+    """See `conditions.CLAIMED`."""
+    volumes: Volumes | None = None
+    volumes_read_at: float = -math.inf
+
+    verdict: Verdict = KEEP
+    key: AttemptKey | None = None
+    """None if there is nothing to attempt."""
+    attempts: Attempts = field(default_factory=Attempts)
+    attempt_hold: Hold | None = None
+    """Why the last attempt left the pod in place, or why the next one has had to wait."""
+    hook_failures: int = 0
+    """Tries in a row that reached the hook and got no answer."""
+    veto: str | None = None
+    """The hook's reason, if its last answer was a veto."""
+    evicted: Outcome | None = None
+    outcome: Outcome | None = None
+    """Of the last reconcile."""
+
+    task: asyncio.Task[None] | None = None
+    """An attempt, or a write of the pod's conditions. A pod has one task at a time."""
+    is_attempting: bool = False
+    eviction: Eviction | None = None
+    """Set while the attempt is past its review."""
+    waits_at: Limiter | None = None
+    waiting_since: float = math.inf
+    write_failures: int = 0
+    write_at: float = -math.inf
+    """After a failed write of its conditions, when to try again."""
+
+    @classmethod
+    def new(cls, pod: Pod, now: float) -> Self:
+        """With any veto that an earlier leader wrote on the pod."""
+        veto = pod.condition(conditions.VETOED)
+        return cls(pod, now, veto=veto.message if veto else None)
+
+    def is_ours(self, snapshot: Snapshot) -> bool:
+        return self.is_claimed or snapshot.is_ours(self.pod)
+
+    def decide(
+        self, snapshot: Snapshot, now: float, policies: Sequence[Policy] | None = None
+    ) -> tuple[Verdict, AttemptKey | None]:
+        """The verdict as things are now, and the key of the attempt that it calls for. Changes nothing."""
+        if self.is_gone or not self.is_ours(snapshot):
+            return KEEP, None
+        facts = snapshot.facts(self.pod, self.seen_at, self.volumes, policies)
+        verdict = decide(facts, now)
+        if facts.clocks is None or not (verdict.step is Step.EVICT or verdict.unknown is Unknown.VOLUMES):
+            return verdict, None
+        taints = tuple(sorted(clock.id for clock in facts.clocks.taints))
+        if verdict.hook is None:
+            return verdict, AttemptKey(verdict.step, taints)
+        evict_after = verdict.policy.evict_after if verdict.policy else None
+        group = group_of(self.pod, verdict.policy)
+        return verdict, AttemptKey(verdict.step, taints, evict_after, group, verdict.hook.identity)
+
+    def hold(self, now: float) -> Hold | None:
+        return conditions.why_held(self.pod, self.verdict, self.attempt_hold, now)
+
+    def to_outcome(self, now: float, requeue_at: float) -> Outcome:
+        if hold := self.hold(now):
+            kind = Kind.HELD
+        elif self.verdict.step is not Step.KEEP:
+            kind = Kind.COUNTING if self.verdict.step is Step.WAIT else Kind.PENDING
+        elif self.outcome is None or self.outcome.verdict.step is Step.KEEP:
+            kind = Kind.UNAFFECTED
+        else:
+            kind = Kind.LOST if self.is_gone or self.pod.is_terminating else Kind.CANCELLED
+        return Outcome(kind, self.pod, self.verdict, hold, requeue_at)
+
+    def missing_conditions(self, snapshot: Snapshot, now: float) -> conditions.Conditions | None:
+        """The conditions that the pod should have, or None if there is nothing to write."""
+        if now < self.attempts.resumes_until:
+            return None  # Writing would take its mark back.
+        if self.is_ours(snapshot):
+            claim = snapshot.settings.pod_selector if self.is_claimed else ""
+            wanted = conditions.wanted(hold=self.hold(now), veto=self.veto, claim=claim)
+        elif not self.pod.writers and self.pod.node in snapshot.clocks:
+            return None  # Nothing says who wrote its conditions. A taint-manager with another selector may need them.
+        else:
+            wanted = {}
+        return wanted if conditions.differ(self.pod, wanted, snapshot.namespace) else None
+
+    def next_attempt_at(self) -> float:
+        """A veto's delay is cut short if the pod is no longer as the hook saw it."""
+        attempts = self.attempts
+        if attempts.vetoed_digest is None or attempts.vetoed_digest == pod_digest(self.pod):
+            return attempts.retry_at
+        return min(attempts.retry_at, attempts.retry_if_changed_at)
+
+    def claim(self, snapshot: Snapshot, now: float) -> float:
+        """Under `--pod-selector`, claim the pod once its toleration has run out. Returns when that will be.
+
+        By then the built-in evictor has tried, been refused by the admission guard, and given up for good. If the pod
+        then lost its label and we let go of it too, nobody would ever evict it.
+        """
+        if not snapshot.settings.pod_selector or self.is_claimed or not snapshot.is_ours(self.pod):
+            return math.inf
+        facts = snapshot.facts(self.pod, self.seen_at, None)
+        if facts.clocks is None:
+            return math.inf
+        found = deadlines(self.pod.tolerations, facts.clocks, facts.bound_at, None)
+        at = found[0].at if found else math.inf
+        self.is_claimed = at <= now or self.pod.condition(conditions.CLAIMED) is not None
+        return math.inf if self.is_claimed else at
+
+    def set_key(self, key: AttemptKey | None) -> None:
+        """Discard the hook's answer and any backoff.
+
+        `veto` stays, so that the failure policy `evict` cannot pass it. The failures of the same hook stay too, or a
+        pod on a node whose taints keep changing would never reach its third try.
+        """
+        if key is None or self.key is None or key.hook != self.key.hook:
+            self.hook_failures, self.attempt_hold = 0, None
+        self.key, self.attempts = key, Attempts()
+
+    def note_answer(self, answer: Answer, now: float) -> None:
+        match answer:
+            case Approved():
+                self.hook_failures, self.veto = 0, None
+            case Vetoed():
+                self.hook_failures, self.veto = 0, answer.message
+                attempts = self.attempts
+                attempts.vetoed_digest, attempts.requeues = pod_digest(answer.pod), 0
+                attempts.retry_if_changed_at = now + min(2.0 ** min(attempts.vetoes, 10), _LONGEST_CHANGE_PAUSE_SECONDS)
+                attempts.vetoes += 1
+            case Failed():
+                self.hook_failures += answer.was_reached
+
+    def note_requeue(self, requeue: Requeue, now: float) -> None:
+        attempts, pause = self.attempts, requeue.after_seconds
+        attempts.requeues += 1
+        if pause is None:
+            pause = backoff(attempts.requeues, first=0.1, longest=LONGEST_BACKOFF_SECONDS)
+        attempts.retry_at = now + pause
+        attempts.resumes_until = now + _RESUME_SECONDS if requeue.resumes else -math.inf
+        self.attempt_hold = requeue.hold or self.attempt_hold

@@ -1,0 +1,1 @@
+"""Logs, events, metrics and the leader's report. They follow from outcomes, and no decision depends on them."""

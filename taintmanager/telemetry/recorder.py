@@ -1,0 +1,136 @@
+"""Turns outcomes into log lines, events and metrics, once for each change."""
+
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from kubeloop.clock import timestamp
+from kubeloop.errors import ApiError
+from kubeloop.logs import Log
+from kubeloop.runtime import Runtime
+from taintmanager.eviction.brake import WINDOW_SECONDS
+from taintmanager.objects import Pod
+from taintmanager.outcomes import Kind, Outcome, Requeue
+from taintmanager.rules import conditions
+from taintmanager.rules.holds import Reason
+from taintmanager.snapshot import Snapshot
+from taintmanager.telemetry.metrics import Metrics
+
+log = Log(__name__)
+
+_EVICTION = "TaintManagerEviction"
+_LINGER_SECONDS = 15.0
+
+
+class Recorder:
+    def __init__(self, runtime: Runtime, snapshot: Snapshot, metrics: Metrics) -> None:
+        self._clock = runtime.clock
+        self._events = runtime.events
+        self._dry_run = runtime.options.dry_run
+        self._snapshot = snapshot
+        self._metrics = metrics
+        self.reviewed = metrics.reviewed
+        self.on_would_evict: Callable[[Pod], None] = lambda pod: None
+        self._paced_at: dict[str, float] = {}
+        self._ready_since: dict[str, float] = {}
+        self.lingering: set[str] = set()
+        """Ready nodes whose health taint should have been removed by now."""
+        self.evicted_by_policy: Counter[str] = Counter()
+        """By the policy's UID."""
+
+    def record(self, outcome: Outcome, previous: Outcome | None) -> None:
+        if previous and _gist(previous) == _gist(outcome):
+            return
+        pod = outcome.pod
+        match outcome.kind:
+            case Kind.COUNTING:
+                log.info("counting down", **self._fields(outcome))
+            case Kind.HELD:
+                log.info("holding a pod", **self._fields(outcome))
+                self._events.record(pod.reference, "Warning", "EvictionHeld", ": ".join(outcome.why or ()))
+            case Kind.EVICTED:
+                self._evicted(outcome)
+            case Kind.CANCELLED if pod.node not in self._snapshot.nodes:
+                log.warning(
+                    "a pod's Node was deleted, so pod garbage collection will remove it", **self._fields(outcome)
+                )
+                message = (
+                    f"Node {pod.node} was deleted, so pod garbage collection will remove this pod. No hold stops that"
+                )
+                self._events.record(pod.reference, "Warning", "NodeDeleted", message)
+            case Kind.CANCELLED:
+                self._cancelled(pod)
+            case Kind.LOST if previous and previous.kind is Kind.COUNTING:
+                self._cancelled(pod)  # The built-in evictor posts this event too when it stops a timer.
+
+    def requeued(self, requeue: Requeue) -> None:
+        if requeue.hold and requeue.hold.reason == Reason.EVICTION_FAILED:
+            self._metrics.eviction_failures.inc()
+
+    def marked(self, pod: Pod) -> None:
+        self._events.record(pod.reference, "Normal", _EVICTION, f"Marking for deletion Pod {pod.full_name}")
+
+    def cannot_write(self, pod: Pod, error: ApiError) -> None:
+        what = "take back a mark" if conditions.is_marked_by_us(pod) else "update a pod's conditions"
+        log.warning(f"cannot {what}, and will keep trying", pod=pod.full_name, cause=error)
+
+    def paced(self, name: str) -> None:
+        """A pod of this node waits for the brake. That is said once in the brake's window."""
+        now = self._clock.now()
+        if now - self._paced_at.get(name, -math.inf) < WINDOW_SECONDS:
+            return
+        self._paced_at[name] = now
+        rate = self._snapshot.settings.pod_eviction_rate
+        log.warning("many nodes are losing pods, so this one's evictions are paced", node=name, pods_per_second=rate)
+        if node := self._snapshot.nodes.get(name):
+            message = f"Many nodes are losing pods at once, so this one's share {rate:g} evictions a second"
+            self._events.record(node.reference, "Warning", "EvictionsPaced", message)
+
+    def check_nodes(self) -> None:
+        """Call this once a second. It reports health taints that linger on Ready nodes."""
+        now, snapshot = self._clock.now(), self._snapshot
+        self._paced_at = {name: at for name, at in self._paced_at.items() if now - at < WINDOW_SECONDS}
+        self._ready_since = {
+            name: self._ready_since.get(name, now)
+            for name, clocks in snapshot.clocks.items()
+            if clocks.is_ready and clocks.health_since is not None
+        }
+        lingering = {name for name, since in self._ready_since.items() if now - since >= _LINGER_SECONDS}
+        for name in sorted(lingering - self.lingering):
+            log.warning("a Ready node keeps a health taint; is its node lifecycle controller running?", node=name)
+            message = "The node is Ready but keeps a health taint, which evicts nothing. Is its tainter running?"
+            self._events.record(snapshot.nodes[name].reference, "Warning", "HealthTaintLingers", message)
+        self.lingering = lingering
+
+    def _evicted(self, outcome: Outcome) -> None:
+        if self._dry_run:
+            log.info("dry run: would evict a pod", **self._fields(outcome))
+            self.on_would_evict(outcome.pod)
+            return
+        log.info("evicted a pod", **self._fields(outcome))
+        self._metrics.deletions.inc()
+        if deadline := outcome.verdict.deadline:
+            self._metrics.deletion_seconds.observe(self._clock.now() - deadline.at)
+        if policy := outcome.verdict.policy:
+            self.evicted_by_policy[policy.uid] += 1
+
+    def _cancelled(self, pod: Pod) -> None:
+        log.info("cancelled an eviction", pod=pod.full_name, uid=pod.uid, node=pod.node)
+        self._events.record(pod.reference, "Normal", _EVICTION, f"Cancelling deletion of Pod {pod.full_name}")
+
+    def _fields(self, outcome: Outcome) -> dict[str, object]:
+        pod, deadline, policy = outcome.pod, outcome.verdict.deadline, outcome.verdict.policy
+        return {
+            "pod": pod.full_name,
+            "uid": pod.uid,
+            "node": pod.node,
+            "taint": deadline.taint_key if deadline else None,
+            "due": timestamp(self._clock.to_wall(deadline.at)) if deadline else None,
+            "policy": policy.name if policy else None,
+        } | ({"reason": str(outcome.why[0]), "detail": outcome.why[1]} if outcome.why else {})
+
+
+def _gist(outcome: Outcome) -> object:
+    """If two outcomes agree in this, the second is no news."""
+    deadline = outcome.verdict.deadline
+    return outcome.kind, deadline.at if deadline and outcome.kind is Kind.COUNTING else outcome.why
