@@ -15,18 +15,19 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --exclude /test_ tests/oracle tests/chaos tests/compare
 	$(BIN)/lint-imports
 
 setup: $(READY)
 
 compare: setup
-	$(BIN)/python -m kubesandbox.compare $(ARGS)
+	$(BIN)/python -m tests.compare $(ARGS)
 
 simulate: setup
 	$(BIN)/python -m tests.sim --seeds 10000 $(ARGS)
 
 chaos: setup
-	$(BIN)/python -m kubesandbox.chaos --duration 10m $(ARGS)
+	$(BIN)/python -m tests.chaos --duration 10m $(ARGS)
 
 bench: setup
 	$(BIN)/python -m benchmarks $(ARGS)

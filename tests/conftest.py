@@ -3,7 +3,7 @@
 import pytest
 
 from kubesandbox.cluster import Cluster
-from kubesandbox.wiping import Wiper
+from tests.wiping import Wiper
 
 LOG_LINES_SHOWN = 150
 

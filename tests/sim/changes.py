@@ -4,8 +4,8 @@ import functools
 import math
 
 from kubesandbox import objects
-from kubesandbox.chaos import cast
-from kubesandbox.chaos.record import TAINTER, Span
+from tests.oracle import generators
+from tests.oracle.record import TAINTER, Span
 from tests.sim.server import POLICY_DEFINITION
 
 _POLICY_EDITS = {
@@ -26,7 +26,7 @@ _POLICY_EDITS = {
 
 def taint(scene, *nodes):
     dice = scene.dice
-    key, value = dice.choice(cast.FOREIGN), dice.choice(["", "", "x"])
+    key, value = dice.choice(generators.FOREIGN), dice.choice(["", "", "x"])
     time_added = dice.choice([None, None, scene.sim.wall(), scene.sim.wall() - 3600])
     for node in nodes or [dice.choice(scene.nodes)]:
         scene.sim.taint(node, key, value, time_added=time_added)
@@ -55,7 +55,7 @@ def blink(scene):
 
 def edit_tolerations(scene):
     if pod := _running_pod(scene):
-        tolerations = cast.retimed(scene.dice, pod["spec"]["tolerations"])
+        tolerations = generators.retimed(scene.dice, pod["spec"]["tolerations"])
         scene.sim.patch("pods", pod["metadata"]["name"], {"spec": {"tolerations": tolerations}})
         scene.counts["edits"] += 1
 
@@ -68,7 +68,7 @@ def replace_pod(scene):
         scene.sim.remove("pods", name)
     node = scene.dice.choice([*scene.nodes, "spare"])
     is_late = scene.dice.random() < 0.25
-    uid = scene.sim.add(cast.pod(scene.dice, name, None if is_late else node))["metadata"]["uid"]
+    uid = scene.sim.add(generators.pod(scene.dice, name, None if is_late else node))["metadata"]["uid"]
     scene.counts["same-name pods"] += 1
 
     def bind():
@@ -118,7 +118,7 @@ def change_policy(scene):
     if scene.sim.get("evictionpolicies", name):
         scene.sim.remove("evictionpolicies", name)
     else:
-        scene.sim.add_policy(name, **scene.dice.choice(cast.POLICIES))
+        scene.sim.add_policy(name, **scene.dice.choice(generators.POLICIES))
     scene.counts["policy changes"] += 1
 
 
@@ -193,7 +193,7 @@ def _is_uninstalling(scene):
 
 
 def _foreign_taints(scene, node):
-    return [each for each in scene.sim.node(node)["spec"].get("taints", ()) if each["key"] in cast.FOREIGN]
+    return [each for each in scene.sim.node(node)["spec"].get("taints", ()) if each["key"] in generators.FOREIGN]
 
 
 def _running_pod(scene):

@@ -2,8 +2,8 @@
 
 import functools
 
-from kubesandbox.chaos.oracle import OUTAGE_SECONDS
-from kubesandbox.chaos.record import EVICTOR, TAINTER
+from tests.oracle.checks import OUTAGE_SECONDS
+from tests.oracle.record import EVICTOR, TAINTER
 from tests.sim import changes
 from tests.sim.scene import HOOK_TIMEOUT_SECONDS
 

@@ -6,10 +6,10 @@ from collections import Counter
 from hooks import HookError, approve, veto
 from hooks.errors import NotReached
 from kubeloop.election import Timing
-from kubesandbox.chaos import cast
-from kubesandbox.chaos.record import EVICTOR, TAINTER, Fault, Record
 from nodelifecycle.settings import Settings as TainterSettings
 from taintmanager.settings import HookSpec, Settings
+from tests.oracle import generators
+from tests.oracle.record import EVICTOR, TAINTER, Fault, Record
 from tests.sim.standins import HANG, Slow
 from tests.sim.witness import FLAGS_URL, Witness
 
@@ -72,7 +72,7 @@ class Scene:
     def answer(self, review):
         pod = review.pod
         opinion = approve()
-        if not cast.approves(pod.labels, pod.annotations, review.group and review.group.ready):
+        if not generators.approves(pod.labels, pod.annotations, review.group and review.group.ready):
             opinion = veto("no", retry_after_seconds=3600 if pod.annotations.get("backup") == "running" else 3)
         if self.record.is_hook_dead:
             return Slow(self.record.hook_seconds, HookError("no answer"))

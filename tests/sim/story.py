@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from random import Random
 from unittest import mock
 
-from kubesandbox.chaos import cast, oracle
-from kubesandbox.chaos.policies import STORE_SECONDS
-from kubesandbox.chaos.record import EVICTOR, RECOVERY_SECONDS, TAINTER, Violation
+from tests.oracle import checks, generators
+from tests.oracle.policies import STORE_SECONDS
+from tests.oracle.record import EVICTOR, RECOVERY_SECONDS, TAINTER, Violation
 from tests.sim import changes, faults
 from tests.sim.harness import Simulation
 from tests.sim.scene import NODES, PODS, Scene
@@ -105,7 +105,7 @@ def _perform(scene):
         return [Violation("exception", scene.witness.describe(error), scene.sim.now)]
     record = scene.witness.complete()
     scene.counts += record.totals()
-    return oracle.wrongs(record, scene.sim.now) + omissions
+    return checks.wrongs(record, scene.sim.now) + omissions
 
 
 def _set_the_scene(scene):
@@ -117,7 +117,7 @@ def _set_the_scene(scene):
     for name in (*NODES, "spare"):
         sim.kubelets.add(name, uses_lease=dice.random() < 0.85)
     for index, name in enumerate(PODS):
-        sim.add(cast.pod(dice, name, NODES[index % 3]))
+        sim.add(generators.pod(dice, name, NODES[index % 3]))
     if dice.random() < 0.3:
         changes.change_policy(scene)
     if scene.theme.workload:
@@ -165,6 +165,6 @@ def _calm(scene):
 
 def _settle(scene):
     deadline = scene.sim.now + LONGEST_CALM_SECONDS
-    while (omissions := oracle.omissions(scene.witness.update(), scene.sim.now)) and scene.sim.now < deadline:
+    while (omissions := checks.omissions(scene.witness.update(), scene.sim.now)) and scene.sim.now < deadline:
         scene.sim.advance(1)
     return omissions

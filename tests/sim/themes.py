@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kubesandbox.chaos.record import EVICTOR, TAINTER
+from tests.oracle.record import EVICTOR, TAINTER
 from tests.sim import workloads
 
 TARGETS = (

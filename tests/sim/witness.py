@@ -5,8 +5,8 @@ from pathlib import Path
 
 from hooks.errors import HookError, NotReached
 from kubesandbox import objects
-from kubesandbox.chaos.record import EVICTOR, LOST, Answer, Sender, Span, Version, executable_of
-from kubesandbox.chaos.rules import OWN_NAMESPACE, no_execute
+from tests.oracle.record import EVICTOR, LOST, Answer, Sender, Span, Version, executable_of
+from tests.oracle.rules import OWN_NAMESPACE, no_execute
 
 FLAGS_URL = "http://hook.invalid"
 

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from kubesandbox import objects
-from kubesandbox.chaos import cast
-from kubesandbox.chaos.record import EVICTOR, TAINTER
-from kubesandbox.chaos.rules import LOCAL_VOLUME, OWN_NAMESPACE
 from taintmanager.settings import Settings
+from tests.oracle import generators
+from tests.oracle.record import EVICTOR, TAINTER
+from tests.oracle.rules import LOCAL_VOLUME, OWN_NAMESPACE
 from tests.sim.documents import merged
 
 _ZONE_KEY = "topology.ebs.csi.aws.com/zone"
@@ -31,8 +31,10 @@ def sharded_database(scene):
     for name in ("pooler-0", "pooler-1", *dice.choice([(), ("db-3", "db-4", "db-5")])):
         _add_pod(scene, name, dice.choice([*scene.nodes, "spare"]))
     if dice.random() < 0.3:
-        scene.sim.add(cast.pod(dice, "db-6", "deleted"))
-    scene.sim.add_policy("databases", **cast.BY_LABEL | {"groupByLabel": dice.choice(["cluster", "cluster,shard"])})
+        scene.sim.add(generators.pod(dice, "db-6", "deleted"))
+    scene.sim.add_policy(
+        "databases", **generators.BY_LABEL | {"groupByLabel": dice.choice(["cluster", "cluster,shard"])}
+    )
     scene.record.hook_seconds = dice.choice([0.001, 1.5, 3])
 
 
@@ -46,7 +48,7 @@ def backups(scene):
 
 def two_policies(scene):
     for name in ("first", "second"):
-        scene.sim.add_policy(name, **scene.dice.choice([*cast.POLICIES, {}, {}]))
+        scene.sim.add_policy(name, **scene.dice.choice([*generators.POLICIES, {}, {}]))
 
 
 def delete_webhook(scene):
@@ -141,10 +143,10 @@ def _add_virtual_machines(scene):
 
 
 def _add_pod(scene, name, node):
-    scene.sim.add(cast.pod(scene.dice, name, node))
+    scene.sim.add(generators.pod(scene.dice, name, node))
     scene.pods.append(name)
 
 
 def _add_fixed_pod(scene, name, patch):
     """No move edits or replaces it."""
-    scene.sim.add(merged(cast.pod(scene.dice, name, scene.dice.choice(scene.nodes)), patch))
+    scene.sim.add(merged(generators.pod(scene.dice, name, scene.dice.choice(scene.nodes)), patch))

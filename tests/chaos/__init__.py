@@ -1,0 +1,1 @@
+"""Runs both controllers on a real control plane while injecting faults. `tests.oracle` then checks what they did."""

@@ -1,0 +1,139 @@
+"""The cluster of a chaos run: its nodes, the controllers' replicas, their hook, and the evidence that they leave."""
+
+import json
+import shutil
+import tempfile
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import asdict, dataclass
+from itertools import count
+from pathlib import Path
+from random import Random
+
+from kubesandbox import hookserver
+from kubesandbox.api import Json
+from kubesandbox.cluster import Cluster
+from kubesandbox.hookserver import HookServer, Reply
+from kubesandbox.processes import Service
+from kubesandbox.proxy import Proxy
+from taintmanager.policy.crd import definition
+from tests.chaos import evidence, history
+from tests.oracle import generators
+from tests.oracle.record import EVICTOR, Answer, Record
+
+NODES = ("a", "b", "c", "d", "e")
+SPARE = "spare"
+"""Nothing happens to it, so the zone is never wholly down."""
+_GRACE_SECONDS = 6
+_SETTLE_SECONDS = 6
+_HOOK_SECONDS = 3
+_VETO_SECONDS = 3
+_ELECTION = ("--leader-elect-lease-duration=5s", "--leader-elect-renew-deadline=4s", "--leader-elect-retry-period=1s")
+
+
+@dataclass(eq=False)
+class Replica:
+    executable: str
+    user: str
+    process: Service
+    link: Proxy
+    hook: HookServer | None
+    is_troubled: bool = False
+
+
+class Stage:
+    def __init__(self, cluster: Cluster, changes: history.History) -> None:
+        self.cluster = cluster
+        self.history = changes
+        self.notes = evidence.Notes(_GRACE_SECONDS, _SETTLE_SECONDS)
+        self.replicas: list[Replica] = []
+        self.counts: Counter[str] = Counter()
+        self.lines: list[str] = []
+        self.hook_trouble: str | None = None
+        self.hook_asked = threading.Event()
+        self.last_review: Json | None = None
+        self._serials = count(1)
+        self._hook_dice = Random(0)
+        cluster.create(definition())
+        self.kubelets = cluster.kubelets(*NODES, SPARE, heartbeat_seconds=1)
+
+    def tell(self, text: str, kind: str = "") -> None:
+        self.lines.append(f"{time.time():.3f}  {text}")
+        if kind:
+            self.counts[kind] += 1
+
+    def start(self, executable: str, link: Proxy | None = None) -> Replica:
+        """Each process is a user of its own, and has a hook of its own, so the evidence tells them apart."""
+        user, link, hook = f"{executable}-{next(self._serials)}", link or self.cluster.proxy(), None
+        if executable == EVICTOR:
+            hook = self.cluster.hook(lambda review: self._answer(user, review))
+            flags = [f"--hook-url={hook.url}", f"--hook-timeout={_HOOK_SECONDS}s"]
+            flags += [f"--settle-period={_SETTLE_SECONDS}s"]
+        else:
+            flags = [f"--node-monitor-grace-period={_GRACE_SECONDS}s", "--node-monitor-period=1s"]
+            flags += ["--node-eviction-rate=2"]
+        self.tell(f"start {user}")
+        self.notes.fresh_starts.append((user, time.time()))
+        process = self.cluster.start(executable, *flags, *_ELECTION, user=user, proxy=link)
+        self.replicas.append(Replica(executable, user, process, link, hook))
+        return self.replicas[-1]
+
+    def remove(self, replica: Replica) -> None:
+        replica.process.kill()
+        self.replicas.remove(replica)
+        if replica.hook:
+            replica.hook.close()
+
+    def leader(self, executable: str) -> str | None:
+        """The user that last wrote the Lease."""
+        writes = self.cluster.audit(name=executable, resource="leases", verb="update", code=200)
+        return writes[-1].user if writes else None
+
+    def record(self) -> Record:
+        revision = self.history.catch_up()
+        time.sleep(0.2)  # An audit entry is written just after its change.
+        changes = [change for change in self.history.changes if change.revision <= revision]
+        return evidence.record_of(changes, self.cluster.audit(), self.notes)
+
+    def keep_evidence(self) -> Path:
+        """Logs only: the cluster's credentials are left behind."""
+        folder = Path(tempfile.mkdtemp(prefix="taint-chaos-"))
+        for log in self.cluster.folder.glob("*.log"):
+            shutil.copy(log, folder)
+        (folder / "story.txt").write_text("\n".join(self.lines) + "\n")
+        (folder / "notes.json").write_text(json.dumps(asdict(self.notes)))
+        (folder / "changes.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in self.history.changes))
+        return folder
+
+    def _answer(self, user: str, review: Json) -> Reply:
+        trouble, pod, group = self.hook_trouble, review["pod"], review["group"]
+        delay = self._hook_dice.uniform(0, _HOOK_SECONDS - 0.5) if trouble == "slow" else 0
+        if trouble in ("failing", "hanging"):
+            decision, reply = "failure", Reply(status=500, delay=_HOOK_SECONDS + 1 if trouble == "hanging" else 0)
+        elif trouble != "fickle" and generators.approves(pod["labels"], pod["annotations"], group and group["ready"]):
+            decision, reply = "approve", hookserver.approve(delay=delay)
+        else:
+            decision, reply = "veto", hookserver.veto(retry_after=_VETO_SECONDS)
+        now = time.time()
+        answer = Answer(user, now, now + reply.delay, decision, pod["uid"], pod["labels"], _VETO_SECONDS)
+        self.notes.answers.append(answer)
+        self.last_review = review
+        self.hook_asked.set()
+        return reply
+
+
+@contextmanager
+def staged() -> Iterator[Stage]:
+    with tempfile.NamedTemporaryFile("w", prefix="taint-chaos-", suffix=".json") as policy:
+        json.dump(evidence.AUDIT_POLICY, policy)
+        policy.flush()
+        flags = [*history.APISERVER_FLAGS, f"--audit-policy-file={policy.name}"]
+        # A killed etcd must keep every write that it has acknowledged.
+        with (
+            Cluster(audit=True, apiserver_flags=flags, etcd_flags=["--unsafe-no-fsync=false"]) as cluster,
+            closing(history.History(cluster)) as changes,
+        ):
+            yield Stage(cluster, changes)

@@ -1,0 +1,41 @@
+"""`make chaos` is too long for here. This shows that its evidence reaches the oracle, so that it can fail."""
+
+import time
+from collections import Counter
+
+from kubesandbox import objects
+from kubesandbox.api import Api
+from tests.chaos.rounds import shortfalls
+from tests.chaos.stage import staged
+from tests.oracle import checks
+
+
+def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
+    with staged() as stage:
+        cluster = stage.cluster
+        cluster.add_pod("healthy", "a")
+        cluster.add_pod("counting", "b", tolerations=[objects.toleration("example.com/a", 600)])
+        cluster.add_pod("unasked", "b")
+        cluster.add_pod("forgotten", "b")
+        cluster.taint("b", "example.com/a")
+        rogue = Api(cluster.url, cluster.token_for("taint-manager-1"), cluster.trust)
+        with rogue.http:
+            for name in ("healthy", "counting", "unasked"):
+                rogue.delete("pods", name)
+
+        record = stage.record()
+
+    wrongs = checks.wrongs(record, time.time())
+    assert {(each.subject.split()[2], each.kind) for each in wrongs if " deleted " in each.subject} == {
+        ("healthy", "not-due"),
+        ("counting", "early"),
+        ("unasked", "unapproved"),
+    }
+    assert "not-leader" in {each.kind for each in wrongs}
+    omissions = checks.omissions(record, time.time())
+    assert [(each.subject.split()[0], each.kind) for each in omissions] == [("forgotten", "missed")]
+
+
+def test_a_run_in_which_little_happened_does_not_pass():
+    assert shortfalls(Counter(kills=1, vetoes=1, evictions=30), ["kills"], 600) == []
+    assert len(shortfalls(Counter(vetoes=1, evictions=29), ["kills"], 600)) == 2

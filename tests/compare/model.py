@@ -1,0 +1,78 @@
+"""What a comparison is made of, and how its rows are judged."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Generic, TypeVar
+
+from tests.compare.scene import OURS, Scene, Seen, Side
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Row(Generic[T]):
+    """`rule` is what ours must do."""
+
+    name: str
+    rule: str
+    play: Callable[[Scene, T], Seen]
+
+
+@dataclass(frozen=True)
+class Act(Generic[T]):
+    """Rows that share a control plane. `opening` runs first; then the rows run side by side, each given its result."""
+
+    name: str
+    opening: Callable[[Scene], T]
+    ours: Side = OURS
+    rows: list[Row[T]] = field(default_factory=list)
+
+    def row(self, name: str, rule: str) -> Callable[[Callable[[Scene, T], Seen]], None]:
+        return lambda play: self.rows.append(Row(name, rule, play))
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """Acts that share a table."""
+
+    name: str
+    title: str
+    acts: list[Act[Any]]
+
+
+@dataclass(frozen=True)
+class Difference:
+    """`symptom` is a pattern for the built-in's result, so that a reason excuses only what it explains."""
+
+    symptom: str
+    reason: str
+
+
+class Verdict(Enum):
+    SAME = "same"
+    INTENDED = "intended"
+    OURS_WRONG = "OURS IS WRONG"
+    UNEXPLAINED = "UNEXPLAINED DIFFERENCE"
+    BROKEN = "DID NOT RUN"
+
+    @property
+    def passes(self) -> bool:
+        return self in (Verdict.SAME, Verdict.INTENDED)
+
+
+def verdict(*, intended: Difference | None, builtin: Seen | Exception, ours: Seen | Exception) -> Verdict:
+    """A scenario that broke off shows nothing, so it never counts as the built-in's known fault."""
+    if isinstance(builtin, Exception) or isinstance(ours, Exception):
+        return Verdict.BROKEN
+    if not ours.holds:
+        return Verdict.OURS_WRONG
+    if builtin.holds and _without_times(builtin) == _without_times(ours):
+        return Verdict.SAME
+    return Verdict.INTENDED if intended and re.fullmatch(intended.symptom, builtin.text) else Verdict.UNEXPLAINED
+
+
+def _without_times(seen: Seen) -> str:
+    """Only measured times have a decimal point. Each side's were held to the rule's window."""
+    return re.sub(r"\d+\.\d+", "", seen.text)

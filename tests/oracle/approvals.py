@@ -1,0 +1,92 @@
+"""Whether what a hook said, or its failures, allowed an eviction."""
+
+import math
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from tests.oracle.quorum import could_spare
+from tests.oracle.record import ROUNDING_SECONDS, Answer, Record, Sender, Span, current_during
+from tests.oracle.rules import Fate, no_execute
+
+APPROVAL_SECONDS = 10.0
+FAILED_TRIES = 3
+DOWN_SECONDS = 3.0
+"""A hook is known to be down only once it has failed for this long."""
+_LONGEST_GAP_SECONDS = 30.0
+_VETOED = "taintmanager.dev/EvictionVetoed"
+
+
+def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, landed: Span) -> str | None:
+    heard = _heard(record.answers.get(objects.uid_of(pod), []), fate, sender)
+    decisions = [answer for answer in heard if answer.decision != "failure"]
+    vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
+    vetoed_at = vetoes[-1].asked_at if vetoes else -math.inf
+    oldest = max(vetoed_at, sender.sent.start - APPROVAL_SECONDS - ROUNDING_SECONDS)
+    fresh = [answer for answer in heard if answer.at >= oldest]
+    failures = [answer for answer in fresh if answer.decision == "failure"]
+    has_failed = any(_is_last_try(record, each, heard, fate, sender) for each in failures)
+    if fate.evicts_on_hook_failure and has_failed and not _is_vetoed(record, pod, decisions, sender):
+        return None
+    labels = pod["metadata"].get("labels", {})
+    approval = next((each for each in fresh if each.decision == "approve" and each.labels == labels), None)
+    if approval is None:
+        return "unapproved"
+    if fate.group and not could_spare(
+        record, pod, fate.group, asked_at=approval.asked_at, sent=sender.sent, landed_at=landed.start
+    ):
+        return "quorum"
+    return None
+
+
+def _is_vetoed(record: Record, pod: Json, decisions: list[Answer], sender: Sender) -> bool:
+    """A veto stands until the hook approves or the node is untainted. An earlier leader's does if it is on the pod."""
+    if not decisions and objects.condition_of(pod, _VETOED):
+        answers = record.answers[objects.uid_of(pod)]
+        decisions = [each for each in answers if each.decision != "failure" and each.at <= sender.sent.start]
+    if not decisions or decisions[-1].decision != "veto":
+        return False
+    versions = record.nodes[pod["spec"]["nodeName"]]
+    during = current_during(versions, Span(record.last_heard_at(decisions[-1].asked_at), sender.sent.end))
+    return all(no_execute(versions[index].item) for index in during)
+
+
+def _heard(answers: list[Answer], fate: Fate, sender: Sender) -> list[Answer]:
+    """What the pod's hook had told the sender."""
+    return [
+        answer
+        for answer in answers
+        if answer.at <= sender.sent.end and sender.user in (answer.user, "") and answer.url == fate.hook_url
+    ]
+
+
+def _is_last_try(record: Record, failure: Answer, heard: list[Answer], fate: Fate, sender: Sender) -> bool:
+    """Whether it was the pod's third failure in a row, or the hook was known to be down."""
+    if len(_failures_up_to(failure, heard)) >= FAILED_TRIES:
+        return True
+    about_all = _heard([each for answers in record.answers.values() for each in answers], fate, sender)
+    return _show_an_outage(_failures_up_to(failure, about_all))
+
+
+def _show_an_outage(failures: list[Answer]) -> bool:
+    """Three tries, each begun after the one before had failed, over some seconds and about three pods."""
+    for index in range(len(failures) - 1, 0, -1):
+        if failures[index].asked_at - failures[index - 1].at > _LONGEST_GAP_SECONDS:
+            failures = failures[index:]
+            break
+    in_sequence = failures[:1]
+    for each in failures[1:]:
+        if each.asked_at >= in_sequence[-1].at:
+            in_sequence.append(each)
+    seconds = failures[-1].at - min(each.asked_at for each in failures) + ROUNDING_SECONDS
+    return min(len(in_sequence), len({each.uid for each in failures})) >= FAILED_TRIES and seconds >= DOWN_SECONDS
+
+
+def _failures_up_to(last: Answer, answers: list[Answer]) -> list[Answer]:
+    """The failures since the hook last answered, oldest first."""
+    failures: list[Answer] = []
+    for each in sorted((each for each in answers if each.at <= last.at), key=lambda each: each.at):
+        if each.decision == "failure":
+            failures.append(each)
+        elif each.at < last.at:
+            failures.clear()
+    return failures

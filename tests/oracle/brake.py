@@ -1,0 +1,76 @@
+"""The brake's promise: in any five minutes few nodes lose pods at full speed, and all the others share one pace."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+from tests.oracle.policies import STORE_SECONDS
+from tests.oracle.record import ROUNDING_SECONDS, Record, Span, Violation, current_during
+from tests.oracle.rules import no_execute
+
+WINDOW_SECONDS = 300.0
+EVICTIONS_PER_SECOND = 10.0
+_BURST = 2
+
+
+class _Eviction(NamedTuple):
+    sent_at: float
+    started_at: float
+    """The earliest that it can have passed the brake. Slow requests after that can bring evictions closer together."""
+    node: str
+    user: str
+
+
+def _fast_node_limit(record: Record) -> int:
+    return max(2, len(record.nodes) // 10)
+
+
+def may_be_on(record: Record, span: Span) -> bool:
+    """Whether more nodes were tainted, then or in the five minutes before, than may lose pods at full speed."""
+    window = Span(span.start - WINDOW_SECONDS, span.end)
+    tainted = sum(
+        any(no_execute(versions[index].item) for index in current_during(versions, window))
+        for versions in record.nodes.values()
+    )
+    return tainted > _fast_node_limit(record)
+
+
+def too_fast(record: Record) -> Iterator[Violation]:
+    evictions = _without_unstored(record, sorted(_evictions(record)))
+    for index, first in enumerate(evictions):
+        window = [each for each in evictions[index:] if each.sent_at < first.sent_at + WINDOW_SECONDS]
+        nodes = sorted({each.node for each in window})
+        choices = combinations(nodes, min(len(nodes), _fast_node_limit(record)))
+        if not any(_keep_the_pace([each for each in window if each.node not in fast]) for fast in choices):
+            yield Violation("too-fast", f"{len(window)} pods left {', '.join(nodes)}", first.sent_at)
+            return
+        if window[-1] is evictions[-1]:
+            return
+
+
+def _evictions(record: Record) -> Iterator[_Eviction]:
+    for pod, write in record.evictions():
+        if sender := write.sender:
+            started_at = record.before(sender.sent.start, record.writes_seconds)
+            yield _Eviction(sender.sent.end, started_at, pod["spec"].get("nodeName", ""), sender.user)
+
+
+def _without_unstored(record: Record, evictions: list[_Eviction]) -> list[_Eviction]:
+    """A fault can keep one leader from storing, or the next from reading, that a node lost pods at full speed."""
+    if len({each.user for each in evictions}) == 1:
+        return evictions
+    first_at = {(each.node, each.user): each.sent_at for each in reversed(evictions)}
+    seconds = STORE_SECONDS + record.requests_seconds
+    stored = {key for key, at in first_at.items() if record.before(at + seconds, seconds) > at - ROUNDING_SECONDS}
+    return [each for each in evictions if (each.node, each.user) in stored]
+
+
+def _keep_the_pace(evictions: Sequence[_Eviction]) -> bool:
+    """Whether each can be given a token of one bucket between its start and its sending."""
+    spent_until = -math.inf
+    for each in evictions:
+        if spent_until - (_BURST - 1) / EVICTIONS_PER_SECOND > each.sent_at + ROUNDING_SECONDS:
+            return False
+        spent_until = max(spent_until, each.started_at) + 1 / EVICTIONS_PER_SECOND
+    return True

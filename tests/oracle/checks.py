@@ -1,0 +1,214 @@
+"""What must never happen, and what must have happened once the faults stop.
+
+A write is judged by when it was sent. What changed in the three seconds before that, or while it travelled, is the
+last instant that no controller can see.
+"""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from tests.oracle.approvals import hooks_objection
+from tests.oracle.brake import too_fast
+from tests.oracle.policies import possible_policies
+from tests.oracle.record import (
+    EVICTOR,
+    ROUNDING_SECONDS,
+    Record,
+    Sender,
+    Span,
+    Version,
+    Violation,
+    current_during,
+    executable_of,
+    is_marked,
+    is_ready,
+    is_running,
+)
+from tests.oracle.rules import HEALTH, fate, is_health, no_execute
+from tests.oracle.timing import ill_timed, may_go
+
+LOOK_SECONDS = 3.0
+OUTAGE_SECONDS = 14
+"""Surely long enough to count as lost contact: 10 s unanswered, from a question asked at least every 3 s."""
+_LOADING_SECONDS = 1.0
+_OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
+"""In the order in which a pod clears them."""
+
+
+def wrongs(record: Record, now: float) -> list[Violation]:
+    checks = (_wrong_evictions, too_fast, _foreign_conditions, _wrong_node_writes, _unfenced_writes)
+    found = [*(violation for check in checks for violation in check(record)), *ill_timed(record, now)]
+    return sorted(found, key=lambda violation: violation.at)
+
+
+def omissions(record: Record, now: float) -> list[Violation]:
+    """What is still undone."""
+    pods = [versions[-1].item for versions in record.pods.values() if is_running(versions[-1].item)]
+    found = [(kind, pod["metadata"]) for pod in pods for kind in _owed_to_pod(record, pod, now)]
+    found += [(kind, node["metadata"]) for kind, node in _owed_to_nodes(record)]
+    return [Violation(kind, f"{metadata['name']} ({metadata['uid']})", now) for kind, metadata in found]
+
+
+def _wrong_evictions(record: Record) -> Iterator[Violation]:
+    deleted = [("deleted", pod, write) for pod, write in record.evictions()]
+    marked = [
+        ("marked", before.item, after)
+        for versions in record.pods.values()
+        for before, after in pairwise(versions)
+        if is_marked(after.item) and not is_marked(before.item)
+    ]
+    for verb, pod, write in deleted + marked:
+        is_forced = not write.item or write.item["metadata"].get("deletionGracePeriodSeconds") == 0
+        if write.sender is None:
+            continue
+        # A quorum must stand when a delete lands. A dead leader's mark may land any time later, and is taken back.
+        counted_at = write.at if verb == "deleted" else write.sender.sent
+        if kind := "forced" if is_forced else _objection(record, pod, write.sender, counted_at):
+            who = f"{pod['metadata']['name']} ({pod['metadata']['uid']})"
+            yield Violation(kind, f"{write.sender.user or 'a controller'} {verb} {who}", write.at.start)
+
+
+def _objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
+    """None if any state of the node and of the policies that the sender may have seen justifies the write."""
+    look = Span(sender.sent.start - LOOK_SECONDS - ROUNDING_SECONDS, sender.sent.end)
+    now = sender.sent.end + ROUNDING_SECONDS
+    history = record.nodes.get(pod["spec"].get("nodeName", ""), [])
+    possible = [
+        policies
+        for index in current_during(record.policies, look)
+        for policies in possible_policies(record, index, max(look.start, record.policies[index].at.end))
+    ]
+    objections = ["not-due"]
+    for index in current_during(history, look):
+        versions = history[: index + 1]
+        settled = _without_unsettled_taints(record, versions, sender)
+        for policies in possible:
+            verdict = fate(record, pod, versions, policies, now=now)
+            if verdict.due_at > now:
+                objections.append("not-due" if verdict.due_at == math.inf else "early")
+            elif fate(record, pod, settled, policies, now=now).due_at > now:
+                objections.append("unsettled")
+            elif verdict.unasked_at <= now:
+                return None
+            elif objection := "held" if verdict.is_held else hooks_objection(record, pod, verdict, sender, landed):
+                objections.append(objection)
+            else:
+                return None
+    return max(objections, key=_OBJECTIONS.index)
+
+
+def _without_unsettled_taints(record: Record, versions: list[Version], sender: Sender) -> list[Version]:
+    """While a node has its time to report, it is as good as Ready."""
+    if not any(map(is_health, no_execute(versions[-1].item))):
+        return versions
+    unbroken = next((later for earlier, later in reversed(list(pairwise(versions))) if _is_bare(earlier)), versions[0])
+    if not any(
+        user == sender.user
+        and unbroken.at.end < at <= sender.sent.start
+        and sender.sent.end < at + record.settle_seconds
+        for user, at in record.fresh_starts
+    ):
+        return versions
+    as_ready = versions[-1].item | {"status": {"conditions": [{"type": "Ready", "status": "True"}]}}
+    return [*versions[:-1], versions[-1]._replace(item=as_ready)]
+
+
+def _is_bare(version: Version) -> bool:
+    return not any(map(is_health, no_execute(version.item)))
+
+
+def _wrong_node_writes(record: Record) -> Iterator[Violation]:
+    for name, versions in record.nodes.items():
+        for before, after in pairwise(versions):
+            if not (after.sender and before.item):
+                continue
+            if _foreign_taints(before.item) != _foreign_taints(after.item):
+                yield Violation("foreign-taint", f"{after.sender.user} changed one on {name}", after.at.start)
+            was, now_is = (objects.status_of(each.item, "Ready") for each in (before, after))
+            if now_is == "Unknown" != was and not _was_silent(record, name, after.sender.sent):
+                yield Violation("live-node", f"{after.sender.user} marked {name} Unknown", after.at.start)
+
+
+def _was_silent(record: Record, node: str, sent: Span) -> bool:
+    # A link that hangs for less than a quarter of the grace period goes unnoticed, and can hide a first heartbeat.
+    unseen_seconds = 1 + record.grace_seconds / 4
+    return any(
+        min(silence.end, sent.end) - silence.start >= record.grace_seconds
+        and silence.end >= sent.start - unseen_seconds
+        for silence in record.silences.get(node, ())
+    )
+
+
+def _unfenced_writes(record: Record) -> Iterator[Violation]:
+    for executable, sender in record.writes:
+        holders = record.holders[executable]
+        if not any(holders[index].item["user"] == sender.user for index in current_during(holders, sender.sent)):
+            yield Violation("not-leader", f"{sender.user} wrote without the Lease", sender.sent.end)
+
+
+def _foreign_conditions(record: Record) -> Iterator[Violation]:
+    """Some stories have a manager in another namespace, whose `--pod-selector` matches no pod."""
+    for uid, versions in record.pods.items():
+        for write in versions:
+            if write.sender and write.sender.user and not executable_of(write.sender.user):
+                yield Violation("foreign-condition", f"{write.sender.user} wrote to {uid}", write.at.start)
+                break
+
+
+def _owed_to_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
+    versions = record.nodes.get(pod["spec"].get("nodeName", ""), [])
+    node = versions[-1].item if versions else {}
+    is_held = objects.condition_of(pod, objects.HELD) is not None
+    is_in_sight = not (is_held or is_marked(pod)) or _can_be_found(record, pod, node, now)
+    if is_marked(pod) and is_in_sight:
+        yield "mark-left"
+
+    def owed(policies: Json) -> str:
+        verdict = fate(record, pod, versions, policies, now=-math.inf)
+        if now < verdict.due_at:
+            return "hold-left" if is_held and is_in_sight else ""
+        if may_go(record, pod, verdict, now):
+            return "missed"
+        return "" if is_held else "hold-unexplained"
+
+    if kind := min(map(owed, possible_policies(record, len(record.policies) - 1, now))):
+        yield kind
+    if objects.status_of(node, "Ready") == "Unknown" and is_ready(pod):
+        yield "pod-still-ready"
+
+
+def _can_be_found(record: Record, pod: Json, node: Json, now: float) -> bool:
+    """A leader that started after the pod's last change lists it only if its node is tainted or was stored."""
+    changed_at = record.pods[pod["metadata"]["uid"]][-1].at
+    holders = record.holders.get(EVICTOR)
+    leader = holders[-1].item["user"] if holders else None
+    started_at = min((at for user, at in record.fresh_starts if user == leader), default=-math.inf)
+    if started_at + _LOADING_SECONDS < changed_at.start or no_execute(node):
+        return True
+    return any(
+        pod["spec"].get("nodeName") in versions[index].item
+        for versions in record.stored.values()
+        for index in current_during(versions, Span(changed_at.end, now))
+    )
+
+
+def _owed_to_nodes(record: Record) -> Iterator[tuple[str, Json]]:
+    """The stories keep all nodes in one small zone, and one of them alive."""
+    nodes = {name: versions[-1].item for name, versions in record.nodes.items() if versions[-1].item}
+    not_ready = sum(objects.status_of(node, "Ready") != "True" for node in nodes.values())
+    is_braked = not_ready >= 3 and not_ready / len(nodes) >= 0.55
+    for name, node in nodes.items():
+        ready = objects.status_of(node, "Ready")
+        if any(silence.end == math.inf for silence in record.silences.get(name, ())) != (ready == "Unknown"):
+            yield "wrong-condition", node
+        wanted = {"False": {objects.NOT_READY}, "Unknown": {objects.UNREACHABLE}}.get(ready or "", set())
+        present = objects.taint_keys(node).intersection(HEALTH)
+        if present != wanted and (present or not is_braked):
+            yield "wrong-health-taint", node
+
+
+def _foreign_taints(node: Json) -> list[Json]:
+    return [taint for taint in node["spec"].get("taints", ()) if not taint["key"].startswith("node.kubernetes.io/")]

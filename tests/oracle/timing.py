@@ -1,0 +1,195 @@
+"""A pod that may go does go within a stated time, and a hook that vetoed is not asked again too soon.
+
+Both hold only while no fault is under way, and from `RECOVERY_SECONDS` after the last. docs/testing.md has the bound.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, groupby, pairwise
+from typing import NamedTuple
+
+from kubesandbox import objects
+from kubesandbox.api import Json
+from tests.oracle import brake
+from tests.oracle.approvals import DOWN_SECONDS, FAILED_TRIES
+from tests.oracle.policies import noticed_at, possible_policies
+from tests.oracle.quorum import can_spare, other_members
+from tests.oracle.record import (
+    ROUNDING_SECONDS,
+    Answer,
+    Record,
+    Span,
+    Version,
+    Violation,
+    current_at,
+    current_during,
+    index_at,
+    is_running,
+)
+from tests.oracle.rules import Fate, fate, is_health, no_execute, objects_to
+
+_NOTICE_SECONDS = 1.0
+_PODS_AT_ONCE = 20
+_LONGEST_PAUSE_SECONDS = 10
+
+
+class _State(NamedTuple):
+    """What holds for a pod from `at` until its next state."""
+
+    at: float
+    question: object
+    """What the hook is asked, and which hook. A change discards its answer."""
+    inputs: object
+    """What else an eviction under way may start again for."""
+    may_go: bool
+    is_asked: bool
+    members: int
+
+
+class _Served(NamedTuple):
+    """Another pod that used the hook or the brake."""
+
+    at: float
+    uid: str
+    is_evicted: bool
+
+
+def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
+    """Whether it is due, no policy holds it, and the stories' hook would not stand in its way."""
+    if verdict.unasked_at <= now:
+        return True
+    if now < verdict.due_at or verdict.is_held:
+        return False
+    if record.is_hook_dead:
+        return verdict.evicts_on_hook_failure
+    is_vetoed = objects_to(pod["metadata"].get("labels", {}), pod["metadata"].get("annotations", {}))
+    return not is_vetoed and (verdict.group is None or can_spare(record, pod, verdict.group, now))
+
+
+def ill_timed(record: Record, now: float) -> Iterator[Violation]:
+    served = [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
+    served += [_Served(each.at, each.uid, False) for each in filter(_is_veto, chain(*record.answers.values()))]
+    served.sort()
+    for uid, versions in record.pods.items():
+        running = [each for each in versions if is_running(each.item) and "nodeName" in each.item["spec"]]
+        if not running:
+            continue
+        who = f"{objects.name_of(running[0].item)} ({uid})"
+        gone_at = next((each.at.start for each in versions if not is_running(each.item)), now)
+        for calm in record.calm_parts(Span(running[0].at.end, gone_at)):
+            states = list(_states(record, running, calm))
+            for state, span in _runs(states, calm.end, lambda each: each[1:]):
+                if state.may_go and span.end > (limit := _limit(record, running, state, span, served)):
+                    yield Violation("late", f"{who} could go from {span.start:.3f} to {span.end:.3f}", limit)
+            for _, span in _runs(states, calm.end, lambda each: each.question):
+                if (at := _asked_too_soon(record, running, span)) is not None:
+                    yield Violation("too-soon", f"the hook was asked again about {who}", at)
+
+
+def _limit(record: Record, versions: Sequence[Version], state: _State, span: Span, served: list[_Served]) -> float:
+    """When the pod must have gone. Each pod that is served ahead of it adds its share."""
+    start = max(span.start, _veto_ends(record, versions, span.start) if state.is_asked else -math.inf)
+    pace = brake.EVICTIONS_PER_SECOND if brake.may_be_on(record, span) else math.inf
+    # An approval can expire during a slow write, and is then asked for again.
+    tries = state.is_asked * (2 if record.admission_seconds else 1)
+    one_pod = tries * record.hook_seconds + record.writes_seconds
+    limit = start + _NOTICE_SECONDS + state.members * one_pod
+    if state.is_asked and record.is_hook_dead:
+        limit += state.members * ((FAILED_TRIES - 1) * record.hook_seconds + DOWN_SECONDS)
+    # Another pod counts once for its vetoes and once for its eviction. This pod does not count.
+    counted = {(objects.uid_of(versions[0].item), is_evicted) for is_evicted in (False, True)}
+    for each in served:
+        if start <= each.at <= limit and each[1:] not in counted:
+            counted.add(each[1:])
+            limit += max(one_pod / _PODS_AT_ONCE, each.is_evicted / pace)
+    return limit
+
+
+def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> float:
+    """When the hook is to be asked again, after its last veto of the pod as it was before `since`."""
+    seen_at = since + _NOTICE_SECONDS + record.requests_seconds
+    answers = record.answers.get(objects.uid_of(versions[0].item), ())
+    vetoes = [each for each in answers if _is_veto(each) and each.asked_at <= seen_at]
+    if not vetoes:
+        return -math.inf
+    read_at = record.last_heard_at(vetoes[-1].asked_at)
+    return vetoes[-1].at + _pause(vetoes, versions, Span(min(read_at, since), since))
+
+
+def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> float | None:
+    """When, if ever. The question stays the same throughout `span`."""
+    seen_at = noticed_at(record, span.start) + record.requests_seconds
+    answers = record.answers.get(objects.uid_of(versions[0].item), ())
+    vetoes: list[Answer] = []
+    for answer, following in pairwise(each for each in answers if seen_at <= each.asked_at <= span.end):
+        vetoes = [*vetoes, answer] if _is_veto(answer) else []
+        if vetoes:
+            pause = _pause(vetoes, versions, Span(answer.asked_at - record.requests_seconds, following.asked_at))
+            if following.asked_at < answer.at + pause - ROUNDING_SECONDS:
+                return following.asked_at
+    return None
+
+
+def _pause(vetoes: Sequence[Answer], versions: Sequence[Version], span: Span) -> float:
+    """After the last of these vetoes in a row. It is cut short if the pod changed during `span`."""
+    first, *later = (versions[index].item["metadata"] for index in current_during(versions, span))
+    has_changed = any(each.get(part) != first.get(part) for each in later for part in ("labels", "annotations"))
+    after_a_change = min(2.0 ** min(len(vetoes) - 1, 4), _LONGEST_PAUSE_SECONDS)
+    return min(vetoes[-1].retry_seconds, after_a_change if has_changed else math.inf)
+
+
+def _is_veto(answer: Answer) -> bool:
+    return answer.decision == "veto"
+
+
+def _runs(states: Sequence[_State], end: float, key: Callable[[_State], object]) -> Iterator[tuple[_State, Span]]:
+    """Each stretch in which `key` does not change, with its first state."""
+    firsts = [next(run) for _, run in groupby(states, key)]
+    ends = [*(each.at for each in firsts[1:]), end]
+    return ((state, Span(state.at, until)) for state, until in zip(firsts, ends, strict=False))
+
+
+def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator[_State]:
+    """The pod's state at the start of `span`, and at each later moment when it can have changed."""
+    nodes = record.nodes.get(versions[0].item["spec"]["nodeName"], [])
+    if not any(no_execute(each.item) for each in nodes):
+        return
+    timed = [_as_clocks_see_it(each) for each in nodes]
+    changes = [each.at.end for each in (*nodes, *record.policies)] + record.uninstalls
+    changes += [noticed_at(record, at) for at in record.installs]
+    changes += [after.at.end for before, after in pairwise(versions) if _gist(before.item) != _gist(after.item)]
+    now = span.start
+    while now < span.end:
+        pod, history = versions[index_at(versions, now)].item, timed[: index_at(nodes, now) + 1]
+        fates = [
+            fate(record, pod, history, policies, now=-math.inf)
+            for policies in possible_policies(record, index_at(record.policies, now), now)
+        ]
+        members = [each for verdict in fates if verdict.group for each in other_members(record, pod, verdict.group)]
+        node = current_at(nodes, now)
+        stages = [(each.question, each.due_at <= now, each.unasked_at <= now) for each in fates]
+        question = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
+        is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in fates)
+        inputs = _gist(pod), objects.status_of(node, "Ready")
+        yield _State(now, question, inputs, is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
+        moments = changes + [at for each in fates for at in (each.due_at, each.unasked_at)]
+        if members:
+            moments += [version.at.end for each in (*members, *record.nodes.values()) for version in each]
+        now = min((at for at in moments if at > now), default=math.inf)
+
+
+def _gist(pod: Json) -> object:
+    """What matters of a pod. A busy pod's annotations do not."""
+    labels = pod["metadata"].get("labels", {})
+    is_vetoed = objects_to(labels, pod["metadata"].get("annotations", {}))
+    return labels, is_vetoed, pod["spec"]["tolerations"], objects.status_of(pod, "Ready")
+
+
+def _as_clocks_see_it(version: Version) -> Version:
+    """A health taint's clock starts afresh when its node fails again, so on a Ready node it may as well be absent."""
+    node = version.item
+    if objects.status_of(node, "Ready") != "True":
+        return version
+    return version._replace(
+        item=node | {"spec": {"taints": [each for each in no_execute(node) if not is_health(each)]}}
+    )
