@@ -1,1 +1,0 @@
-"""Our msgspec views against pydantic models with the same fields."""
