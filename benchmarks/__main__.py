@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from benchmarks import chart, following
+from benchmarks.environment import Environment, environment
 from benchmarks.evicting import Evicting
 from benchmarks.meters import Profiler
 from benchmarks.plan import Plan
 from benchmarks.reporting import Steps, figure, machine, output_option, publish, table
 from benchmarks.results import ALONE, BUILTIN, COSTS, LIFTED, OURS, TARGETS, TITLES, Outcome, Round, Row, summarize
-from benchmarks.stage import Stage, staged
 
 _ROWS = [row.key for row in TARGETS]
 _PROFILED_ROWS = [key for key in _ROWS if not key.endswith("memory")]
@@ -53,42 +53,42 @@ def main(
     measured: list[Round] = []
     with Steps(1 + rounds * len(parts)) as steps:
         steps.begin(f"loading {nodes:,} nodes and {pods:,} pods")
-        with staged(["abc"[node % 3] for node in range(nodes)], plan.seats) as stage:
+        with environment(["abc"[node % 3] for node in range(nodes)], plan.placements) as env:
             try:
                 for number in range(rounds):
                     measured.append(current := Round())
                     # The order rotates, so that nobody always has the freshest API server.
                     for title, part in parts[number % len(parts) :] + parts[: number % len(parts)]:
                         steps.begin(f"round {number + 1}: {title}")
-                        part(stage, current)
+                        part(env, current)
             finally:
                 steps.stop()
                 if measured and measured[0].figures:  # A failure or Ctrl-C does not lose what was measured.
-                    _report(plan, stage.pod_bytes, rows, measured, output / "bench")
+                    _report(plan, env.pod_bytes, rows, measured, output / "bench")
 
 
 def _parts(
     plan: Plan, rows: Collection[str], ours_only: bool, profiler: Profiler
-) -> Iterator[tuple[str, Callable[[Stage, Round], None]]]:
-    def evicting(stage: Stage, into: Round) -> Evicting:
-        return Evicting(stage, plan, rows, profiler, into)
+) -> Iterator[tuple[str, Callable[[Environment, Round], None]]]:
+    def evicting(env: Environment, into: Round) -> Evicting:
+        return Evicting(env, plan, rows, profiler, into)
 
-    def controller(name: str, stage: Stage, into: Round) -> None:
-        evicting(stage, into).run_controller(name)
+    def controller(name: str, env: Environment, into: Round) -> None:
+        evicting(env, into).run_controller(name)
 
     controllers = [OURS] if ours_only else [BUILTIN, LIFTED, OURS]
     if {"evictor-memory", "start", "node", "batch", "lateness"} & set(rows):
         for name in controllers:
             yield f"evictions, {name}", functools.partial(controller, name)
     if "hook" in rows:
-        yield "evictions through a hook", lambda stage, into: evicting(stage, into).run_hooked()
+        yield "evictions through a hook", lambda env, into: evicting(env, into).run_hooked()
     if {"node", "batch"} & set(rows) and not ours_only:
-        yield "evictions, bare client", lambda stage, into: evicting(stage, into).run_bare()
+        yield "evictions, bare client", lambda env, into: evicting(env, into).run_bare()
     if (following.EVICTOR_ROWS | following.TAINTER_ROWS) & set(rows):
         names = controllers if ours_only else [*controllers, ALONE]
         yield (
             "pod updates and heartbeats",
-            lambda stage, into: following.follow(stage, plan, rows, names, profiler, into),
+            lambda env, into: following.follow(env, plan, rows, names, profiler, into),
         )
 
 
@@ -96,7 +96,7 @@ def _report(plan: Plan, pod_bytes: int, rows: Collection[str], rounds: Sequence[
     targets = [summarize(row, rounds) for row in TARGETS if row.key in rows]
     costs = [outcome for row in COSTS if (outcome := summarize(row, rounds)).medians]
     caption = (
-        f"{machine()}; {plan.nodes:,} nodes and {len(plan.seats):,} pods of {pod_bytes / 1000:.1f} kB; "
+        f"{machine()}; {plan.nodes:,} nodes and {len(plan.placements):,} pods of {pod_bytes / 1000:.1f} kB; "
         f"{plan.event_rate:g} updates and heartbeats a second; medians of {len(rounds)} round{'s' * (len(rounds) > 1)}."
     )
     header = ("Measure", *TITLES.values())

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from benchmarks import meters, traffic
 from benchmarks.contenders import EVICTOR, running, wait_loaded
+from benchmarks.environment import Environment, Placement
+from benchmarks.manifests import EVICT
 from benchmarks.plan import FIRST_NODE, FULL_NODE, TIMED_NODES, Plan
 from benchmarks.results import BARE, OURS, Round, percentile
-from benchmarks.specimens import EVICT
-from benchmarks.stage import Seat, Stage
 from kubesandbox.hookserver import approve
 from kubesandbox.processes import Service
 from kubesandbox.waiting import wait_for
@@ -20,14 +20,16 @@ _EVENT_PAUSE_SECONDS = 2
 
 
 class Evicting:
-    def __init__(self, stage: Stage, plan: Plan, rows: Collection[str], profiler: meters.Profiler, into: Round) -> None:
-        self._stage = stage
-        self._cluster = stage.cluster
+    def __init__(
+        self, env: Environment, plan: Plan, rows: Collection[str], profiler: meters.Profiler, into: Round
+    ) -> None:
+        self._env = env
+        self._cluster = env.cluster
         self._plan = plan
         self._rows = rows
         self._profiler = profiler
         self._round = into
-        self._used: list[Seat] = []
+        self._used: list[Placement] = []
 
     def run_controller(self, contender: str) -> None:
         self._cluster.forget_audit()
@@ -37,7 +39,7 @@ class Evicting:
             with self._profiled("start", process):
                 deleted = self._wait_deleted(process.name, self._plan.first)
             self._round.record("start", contender, max(deleted.values()) - started)
-            self._stage.taint([FIRST_NODE], None)
+            self._env.taint([FIRST_NODE], None)
             for row, measure in (("node", self._node), ("lateness", self._lateness), ("batch", self._batch)):
                 if row in self._rows or (row == "batch" and "evictor-memory" in self._rows):
                     self._settle(process)
@@ -53,7 +55,9 @@ class Evicting:
             self._settle(process)
             with self._profiled("hook", process):
                 rate, cpu_seconds = self._evict_batch(process)
-            if {review["pod"]["name"] for review in hook.reviews()} != {seat.name for seat in self._plan.batch}:
+            if {review["pod"]["name"] for review in hook.reviews()} != {
+                placement.name for placement in self._plan.batch
+            }:
                 raise RuntimeError("the pods that the hook was asked about are not those that were evicted")
             self._round.record("hook", OURS, rate)
             self._round.record("hook-cpu", OURS, cpu_seconds * 1e3)
@@ -63,12 +67,12 @@ class Evicting:
     def run_bare(self) -> None:
         token = self._cluster.token_for(BARE)
 
-        def seconds_for(seats: Sequence[Seat]) -> float:
+        def seconds_for(placements: Sequence[Placement]) -> float:
             self._settle()
-            self._used += seats
+            self._used += placements
             started = time.time()
-            traffic.evict_barely(self._cluster, token, seats)
-            return max(self._wait_deleted(BARE, seats).values()) - started
+            traffic.evict_with_bare_client(self._cluster, token, placements)
+            return max(self._wait_deleted(BARE, placements).values()) - started
 
         if "node" in self._rows:
             self._round.record("node", BARE, seconds_for(self._plan.full))
@@ -81,15 +85,15 @@ class Evicting:
         started = self._taint(self._plan.full)
         self._round.record("node", contender, self._wait_evicted(process.name, self._plan.full) - started)
         self._record_requests(contender, process.name)
-        self._stage.taint([FULL_NODE], None)
+        self._env.taint([FULL_NODE], None)
 
     def _record_requests(self, contender: str, user: str) -> None:
         count = sum(request.resource != "leases" for request in self._cluster.audit(user=user))
         self._round.record("eviction-requests", contender, count / len(self._plan.full))
 
-    def _wait_evicted(self, user: str, seats: Sequence[Seat]) -> float:
+    def _wait_evicted(self, user: str, placements: Sequence[Placement]) -> float:
         """When the last write ended. Putting events off would beat a bare client that writes them as it goes."""
-        return max(*self._wait_deleted(user, seats).values(), self._wait_events(user, len(seats)))
+        return max(*self._wait_deleted(user, placements).values(), self._wait_events(user, len(placements)))
 
     def _wait_events(self, user: str, count: int) -> float:
         """Return when the user's last event was written, once there are `count` or it has stopped writing them."""
@@ -103,17 +107,19 @@ class Evicting:
             time.sleep(0.25)
 
     def _lateness(self, contender: str, process: Service) -> None:
-        seats, first = self._plan.timed, time.time()
+        placements, first = self._plan.timed, time.time()
         tainted_at = {}
         for turn, node in enumerate(TIMED_NODES):
             time.sleep(max(0, first + turn / len(TIMED_NODES) - time.time()))
-            tainted_at[node] = self._taint([seat for seat in seats if seat.node == node])
-        deleted = self._wait_deleted(process.name, seats)
-        late = [deleted[seat.name] - tainted_at[seat.node] - (seat.deadline or 0) for seat in seats]
+            tainted_at[node] = self._taint([placement for placement in placements if placement.node == node])
+        deleted = self._wait_deleted(process.name, placements)
+        late = [
+            deleted[placement.name] - tainted_at[placement.node] - (placement.deadline or 0) for placement in placements
+        ]
         if contender == OURS and min(late) < 0:
             raise RuntimeError(f"a pod was evicted {-min(late):.3f} s early")
         self._round.record("lateness", contender, percentile(late, 99) * 1e3)
-        self._stage.taint(TIMED_NODES, None)
+        self._env.taint(TIMED_NODES, None)
 
     def _batch(self, contender: str, process: Service) -> None:
         rate, cpu_seconds = self._evict_batch(process)
@@ -127,18 +133,18 @@ class Evicting:
         ended, count = self._wait_evicted(process.name, self._plan.batch), len(self._plan.batch)
         return count / (ended - started), (meters.cpu_seconds(process) - before) / count
 
-    def _taint(self, seats: Sequence[Seat]) -> float:
+    def _taint(self, placements: Sequence[Placement]) -> float:
         """Returns when the first taint was sent."""
-        self._used += seats
+        self._used += placements
         started = time.time()
-        self._stage.taint(sorted({seat.node for seat in seats}), EVICT)
+        self._env.taint(sorted({placement.node for placement in placements}), EVICT)
         return started
 
-    def _wait_deleted(self, user: str, seats: Sequence[Seat]) -> dict[str, float]:
-        names = {seat.name for seat in seats}
+    def _wait_deleted(self, user: str, placements: Sequence[Placement]) -> dict[str, float]:
+        names = {placement.name for placement in placements}
 
         def finished() -> dict[str, float] | None:
-            deleted = self._stage.deletions(user)
+            deleted = self._env.deletions(user)
             if strays := deleted.keys() - names:
                 raise RuntimeError(f"{user} deleted pods that were not due: {sorted(strays)[:5]}")
             return deleted if deleted.keys() == names else None
@@ -153,7 +159,7 @@ class Evicting:
         self._cluster.forget_audit()
 
     def _restore(self) -> None:
-        self._stage.taint({seat.node for seat in self._used}, None)
-        self._stage.replace(self._used)
+        self._env.taint({placement.node for placement in self._used}, None)
+        self._env.replace(self._used)
         self._used.clear()
         self._settle()

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping
 
 from benchmarks import meters, traffic
 from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.environment import Environment
+from benchmarks.manifests import HOLD
 from benchmarks.plan import HELD_NODE, Plan
 from benchmarks.results import ALONE, OURS, Round
-from benchmarks.specimens import HOLD
-from benchmarks.stage import Stage
 from kubesandbox.cluster import Cluster
 from kubesandbox.processes import Service
 from kubesandbox.waiting import wait_for
@@ -20,11 +20,16 @@ _DRAIN_SECONDS = 0.5
 
 
 def follow(
-    stage: Stage, plan: Plan, rows: Collection[str], contenders: Collection[str], profiler: meters.Profiler, into: Round
+    env: Environment,
+    plan: Plan,
+    rows: Collection[str],
+    contenders: Collection[str],
+    profiler: meters.Profiler,
+    into: Round,
 ) -> None:
-    cluster = stage.cluster
+    cluster = env.cluster
     heartbeats = traffic.Heartbeats(cluster, plan.event_rate)
-    stage.taint([HELD_NODE], HOLD)
+    env.taint([HELD_NODE], HOLD)
     cluster.forget_audit()
     with heartbeats.running(), contextlib.ExitStack() as stack:
 
@@ -47,13 +52,13 @@ def follow(
             count = round(plan.event_rate * plan.window_seconds)
             with profiled("pod-update", evictors):
                 before = _cpu_seconds(evictors)
-                traffic.update_pods(cluster, plan.seats, count=count, rate=plan.event_rate)
+                traffic.update_pods(cluster, plan.placements, count=count, rate=plan.event_rate)
                 time.sleep(_DRAIN_SECONDS)
                 for name, used in _cpu_seconds(evictors).items():
                     into.record("pod-update", name, (used - before[name]) / count * 1e6)
 
         _wait_announced(cluster, tainters.values())
-        _require_no_harm(cluster)
+        _require_no_writes(cluster)
         cluster.forget_audit()
         with profiled("heartbeat", tainters):
             before, sent, started = _cpu_seconds(tainters), heartbeats.sent, time.monotonic()
@@ -65,8 +70,8 @@ def follow(
             for name, process in group.items():
                 into.record(f"{role}-idle-requests", name, len(cluster.audit(user=process.name)) / minutes)
                 into.record_peak(f"{role}-memory", name, meters.peak_megabytes(process))
-        _require_no_harm(cluster)
-    stage.taint([HELD_NODE], None)
+        _require_no_writes(cluster)
+    env.taint([HELD_NODE], None)
     meters.wait_quiet(cluster.apiserver)
 
 
@@ -84,7 +89,7 @@ def _wait_announced(cluster: Cluster, tainters: Collection[Service]) -> None:
     wait_for(is_over, "the tainters to stop writing events", timeout=300, interval=0.5)
 
 
-def _require_no_harm(cluster: Cluster) -> None:
+def _require_no_writes(cluster: Cluster) -> None:
     for request in cluster.audit(is_write=True):
         if request.resource in ("pods", "nodes"):
             raise RuntimeError(f"{request.user} wrote to {request.name}, though every node was healthy")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from benchmarks.stage import Seat, seats_on
+from benchmarks.environment import Placement, placements_on
 
 FIRST_NODE = 0
 FULL_NODE = 1
@@ -26,18 +26,18 @@ class Plan:
         return -(-self.pods // self.nodes)
 
     @property
-    def first(self) -> list[Seat]:
-        return seats_on([FIRST_NODE], 1)
+    def first(self) -> list[Placement]:
+        return placements_on([FIRST_NODE], 1)
 
     @property
-    def full(self) -> list[Seat]:
-        return seats_on([FULL_NODE], 110)
+    def full(self) -> list[Placement]:
+        return placements_on([FULL_NODE], 110)
 
     @property
-    def timed(self) -> list[Seat]:
+    def timed(self) -> list[Placement]:
         """One deadline a second on each node."""
         slots = range(self.window_seconds)
-        return [Seat(node, slot, _FIRST_DEADLINE + slot) for node in TIMED_NODES for slot in slots]
+        return [Placement(node, slot, _FIRST_DEADLINE + slot) for node in TIMED_NODES for slot in slots]
 
     @property
     def batch_nodes(self) -> range:
@@ -45,10 +45,10 @@ class Plan:
         return range(HELD_NODE + 1, HELD_NODE + 1 + self.nodes * 3 // 100)
 
     @property
-    def batch(self) -> list[Seat]:
-        return seats_on(self.batch_nodes, self.pods_per_node)
+    def batch(self) -> list[Placement]:
+        return placements_on(self.batch_nodes, self.pods_per_node)
 
     @cached_property
-    def seats(self) -> list[Seat]:
-        ordinary = seats_on(range(HELD_NODE, self.nodes), self.pods_per_node)
+    def placements(self) -> list[Placement]:
+        ordinary = placements_on(range(HELD_NODE, self.nodes), self.pods_per_node)
         return [*self.first, *self.full, *self.timed, *ordinary][: self.pods]

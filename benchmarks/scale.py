@@ -10,10 +10,10 @@ import click
 
 from benchmarks import meters
 from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.environment import Placement, environment, node_name, placements_on
+from benchmarks.manifests import HOLD
 from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option, table
 from benchmarks.results import OURS
-from benchmarks.specimens import HOLD
-from benchmarks.stage import Seat, node_name, seats_on, staged
 from benchmarks.traffic import Heartbeats
 from kubesandbox import objects
 from kubesandbox.audit import Request
@@ -48,16 +48,18 @@ def main(
     if outage < grace + toleration + 20:
         raise click.UsageError("no pod would be due in time; --outage must exceed --grace plus --toleration by 20")
     lost = range(round(nodes * _LOST_SHARE))
-    lost_nodes, lost_pods = set(map(node_name, lost)), seats_on(lost, pods_per_node)
+    lost_nodes, lost_pods = set(map(node_name, lost)), placements_on(lost, pods_per_node)
     zones = ["a" if node in lost else "bc"[node % 2] for node in range(nodes)]
     rate, profiler = nodes / _HEARTBEAT_SECONDS, meters.Profiler(output, profile)
     # At the default of 0.1 nodes a second, the evictor would never have to hold the whole zone's pods.
     flags = {EVICTOR: [], TAINTER: ["--node-eviction-rate=100", f"--node-monitor-grace-period={grace}s"]}
     with Steps(5) as steps, contextlib.ExitStack() as stack:
         steps.begin(f"loading {nodes:,} nodes and {nodes * pods_per_node:,} pods")
-        stage = stack.enter_context(staged(zones, seats_on(range(nodes), pods_per_node), health_seconds=toleration))
-        cluster = stage.cluster
-        stage.taint(range(nodes - _HELD_NODES, nodes), HOLD)
+        env = stack.enter_context(
+            environment(zones, placements_on(range(nodes), pods_per_node), health_seconds=toleration)
+        )
+        cluster = env.cluster
+        env.taint(range(nodes - _HELD_NODES, nodes), HOLD)
         meters.wait_quiet(cluster.apiserver)
 
         steps.begin("starting")
@@ -120,7 +122,7 @@ def main(
         for role, each in by_role.items()
     ]
     paragraphs = [
-        f"{machine()}; {nodes:,} nodes and {nodes * pods_per_node:,} pods of {stage.pod_bytes / 1000:.1f} kB, "
+        f"{machine()}; {nodes:,} nodes and {nodes * pods_per_node:,} pods of {env.pod_bytes / 1000:.1f} kB, "
         f"for which the API server took {server_megabytes / 1000:.1f} GB. "
         f"{len(lost):,} nodes with {len(lost_pods):,} pods were "
         f"silent for {ended_at - silent_at:.0f} s, with a grace period of {grace} s and tolerations of {toleration} s.",
@@ -151,11 +153,15 @@ def _lease_check(role: str, writes: Sequence[Request], ended_at: float) -> Check
 
 
 def _node_checks(
-    cluster: Cluster, writes: Sequence[Request], lost: Collection[str], lost_pods: Sequence[Seat], gap_seconds: float
+    cluster: Cluster,
+    writes: Sequence[Request],
+    lost: Collection[str],
+    lost_pods: Sequence[Placement],
+    gap_seconds: float,
 ) -> list[Check]:
     written = {kind: {each.name for each in writes if each.resource == kind} for kind in ("nodes", "pods")}
     live_nodes = written["nodes"].difference(lost)
-    live_pods = written["pods"].difference(seat.name for seat in lost_pods)
+    live_pods = written["pods"].difference(placement.name for placement in lost_pods)
     dead = {
         objects.name_of(node)
         for node in cluster.api.items("nodes", resourceVersion="0")

@@ -13,9 +13,9 @@ import click
 
 from benchmarks import meters
 from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.environment import Environment, Placement, environment, node_name, placements_on
 from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option
 from benchmarks.results import OURS
-from benchmarks.stage import Seat, Stage, node_name, seats_on, staged
 from benchmarks.traffic import Heartbeats
 from kubesandbox import objects
 from kubesandbox.hookserver import HookServer, veto
@@ -39,8 +39,10 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
     samples: dict[str, list[float]] = {EVICTOR: [], TAINTER: []}
     with Steps(1 + seconds // 10) as steps, contextlib.ExitStack() as stack:
         steps.begin("loading")
-        stage = stack.enter_context(staged("a" * _NODES, seats_on(range(_NODES), pods_per_node), health_seconds=0))
-        cluster = stage.cluster
+        env = stack.enter_context(
+            environment("a" * _NODES, placements_on(range(_NODES), pods_per_node), health_seconds=0)
+        )
+        cluster = env.cluster
         stack.enter_context(Heartbeats(cluster, _NODES / 10).running())
         hook = cluster.hook(veto(retry_after=30))
         processes = [
@@ -56,11 +58,11 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
                 shown += 1
                 steps.begin(f"cycle {cycles + 1}")
             first = cycles * _FAILING % _NODES
-            _cycle(stage, hook, seats_on(range(first, first + _FAILING), pods_per_node))
+            _cycle(env, hook, placements_on(range(first, first + _FAILING), pods_per_node))
             cycles += 1
             for process in processes:
                 samples[process.name].append(meters.heap_megabytes(process))
-        deleted = stage.deletions(EVICTOR)
+        deleted = env.deletions(EVICTOR)
     checks = [
         Check("No vetoed pod was deleted", f"{len(deleted)} deleted", not deleted),
         *_flatness(samples, pods_per_node),
@@ -72,9 +74,9 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
     conclude(output / "soak", [caption], checks, {"cycles": cycles, "heap_megabytes": samples})
 
 
-def _cycle(stage: Stage, hook: HookServer, seats: Sequence[Seat]) -> None:
-    cluster, nodes = stage.cluster, sorted({node_name(seat.node) for seat in seats})
-    names = {seat.name for seat in seats}
+def _cycle(env: Environment, hook: HookServer, placements: Sequence[Placement]) -> None:
+    cluster, nodes = env.cluster, sorted({node_name(placement.node) for placement in placements})
+    names = {placement.name for placement in placements}
 
     def held() -> set[str]:
         lists = (cluster.api.items("pods", fieldSelector=f"spec.nodeName={node}") for node in nodes)
@@ -91,7 +93,7 @@ def _cycle(stage: Stage, hook: HookServer, seats: Sequence[Seat]) -> None:
         cluster.set_ready(node, "True")
     wait_for(lambda: not any(objects.taint_keys(cluster.node(node)) for node in nodes), "the taints to go", timeout=60)
     wait_for(lambda: not held(), "the pods to be released", timeout=60, interval=0.25)
-    stage.replace(seats)
+    env.replace(placements)
 
 
 def last_quarters(samples: Sequence[float]) -> tuple[float, float]:

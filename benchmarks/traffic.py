@@ -11,7 +11,7 @@ from typing import Any
 import aiohttp
 import msgspec
 
-from benchmarks.stage import Seat, node_name
+from benchmarks.environment import Placement, node_name
 from kubesandbox import objects
 from kubesandbox.cluster import Cluster
 
@@ -105,13 +105,13 @@ class Heartbeats:
             await _evenly(itertools.takewhile(lambda _: self._is_running, itertools.count()), self._rate, renew)
 
 
-def update_pods(cluster: Cluster, seats: Sequence[Seat], *, count: int, rate: float) -> None:
-    """Change an annotation of `count` pods, spread over all the seats."""
+def update_pods(cluster: Cluster, placements: Sequence[Placement], *, count: int, rate: float) -> None:
+    """Change an annotation of `count` pods, spread over all the placements."""
 
     async def run() -> None:
         async def update(step: int) -> None:
             patch = {"metadata": {"annotations": {"bench.example/touched": str(time.time_ns())}}}
-            await _send(session, "PATCH", f"{_PODS}/{seats[step * len(seats) // count].name}", patch)
+            await _send(session, "PATCH", f"{_PODS}/{placements[step * len(placements) // count].name}", patch)
 
         async with _session(cluster, cluster.token) as session:
             await _evenly(range(count), rate, update)
@@ -119,23 +119,23 @@ def update_pods(cluster: Cluster, seats: Sequence[Seat], *, count: int, rate: fl
     asyncio.run(run())
 
 
-def evict_barely(cluster: Cluster, token: str, seats: Sequence[Seat]) -> None:
+def evict_with_bare_client(cluster: Cluster, token: str, placements: Sequence[Placement]) -> None:
     """The three writes of an eviction and nothing else: no watch, no read and no decision."""
-    waiting = iter(seats)
+    waiting = iter(placements)
     mark = objects.condition("DisruptionTarget", "True") | {"reason": "DeletionByTaintManager"}
 
     async def work(session: aiohttp.ClientSession) -> None:
-        for seat in waiting:
+        for placement in waiting:
             event = {
-                "metadata": {"name": f"{seat.name}.{time.time_ns():x}"},
-                "involvedObject": {"kind": "Pod", "namespace": "default", "name": seat.name},
+                "metadata": {"name": f"{placement.name}.{time.time_ns():x}"},
+                "involvedObject": {"kind": "Pod", "namespace": "default", "name": placement.name},
                 "reason": "TaintManagerEviction",
-                "message": f"Marking for deletion Pod default/{seat.name} on {node_name(seat.node)}",
+                "message": f"Marking for deletion Pod default/{placement.name} on {node_name(placement.node)}",
                 "type": "Normal",
             }
             await _send(session, "POST", "/api/v1/namespaces/default/events", event)
-            await _send(session, "PATCH", f"{_PODS}/{seat.name}/status", {"status": {"conditions": [mark]}})
-            await _send(session, "DELETE", f"{_PODS}/{seat.name}", {})
+            await _send(session, "PATCH", f"{_PODS}/{placement.name}/status", {"status": {"conditions": [mark]}})
+            await _send(session, "DELETE", f"{_PODS}/{placement.name}", {})
 
     async def run() -> None:
         async with _session(cluster, token) as session:

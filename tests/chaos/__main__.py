@@ -11,8 +11,8 @@ from kubesandbox.api import ApiError
 from kubesandbox.binaries import kubernetes_version
 from kubesandbox.cli import prepare_for_a_cluster, run_command
 from kubesandbox.errors import SandboxError
+from tests.chaos.environment import environment
 from tests.chaos.rounds import Rounds, shortfalls
-from tests.chaos.stage import staged
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
@@ -31,11 +31,11 @@ def chaos(seconds: float, seed: int | None) -> None:
     prepare_for_a_cluster()
     seed = secrets.randbelow(1_000_000) if seed is None else seed
     click.echo(f"Kubernetes {kubernetes_version()}, seed {seed}")
-    with staged() as stage:
-        rounds = Rounds(stage, seed)
+    with environment() as env:
+        rounds = Rounds(env, seed)
         try:
             problems = [f"at {each.at:.3f}, {each}" for each in rounds.play(seconds, click.echo)]
-            totals = stage.counts + stage.record().totals()
+            totals = env.counts + env.record().totals()
         except (SandboxError, TimeoutError, ApiError, httpx.TransportError) as error:
             problems = [f"the run broke off: {error}"]
         else:
@@ -43,7 +43,7 @@ def chaos(seconds: float, seed: int | None) -> None:
             too_few = shortfalls(totals, rounds.faults.kinds, seconds)
             problems = problems or [f"too little happened to judge: {each}" for each in too_few]
         if problems:
-            sys.exit("\n".join([*problems, f"Seed {seed} failed. The evidence is in {stage.keep_evidence()}"]))
+            sys.exit("\n".join([*problems, f"Seed {seed} failed. The evidence is in {env.keep_evidence()}"]))
     click.echo("No wrong and no missed eviction.")
 
 

@@ -35,7 +35,7 @@ _TRAVEL_SECONDS = 0.5
 
 
 @dataclass
-class Notes:
+class FaultLog:
     """What only those who broke the cluster know. Times are seconds since the epoch."""
 
     grace_seconds: float
@@ -45,16 +45,16 @@ class Notes:
     """From each round's first fault until the last request that a fault can have left hanging has timed out."""
     delays: list[tuple[str, Span]] = field(default_factory=list)
     """When a user was paused, or its link stalled."""
-    deaths: list[tuple[str, float]] = field(default_factory=list)
+    kubelet_stops: list[tuple[str, float]] = field(default_factory=list)
     """When each node's kubelet was stopped."""
     fresh_starts: list[tuple[str, float]] = field(default_factory=list)
-    forgettings: list[tuple[float, int]] = field(default_factory=list)
+    history_losses: list[tuple[float, int]] = field(default_factory=list)
     """From when the API server may refuse the changes before which revision."""
 
 
-def record_of(changes: Sequence[Change], requests: Sequence[Request], notes: Notes) -> Record:
-    record = Record(notes.grace_seconds, notes.settle_seconds, _TRAVEL_SECONDS)
-    record.faults, record.fresh_starts = notes.storms, notes.fresh_starts
+def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log: FaultLog) -> Record:
+    record = Record(fault_log.grace_seconds, fault_log.settle_seconds, _TRAVEL_SECONDS)
+    record.faults, record.fresh_starts = fault_log.storms, fault_log.fresh_starts
     causes = _causes(changes, requests)
     audited = sorted(causes)
     users = {
@@ -67,33 +67,33 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], notes: Not
         name, item = objects.name_of(change.item), {} if change.is_gone else change.item
         at = _when(change.revision, audited, causes)
         if change.resource == "evictionpolicies":
-            record.note_policy(name, item.get("spec"), at)
+            record.add_policy_version(name, item.get("spec"), at)
         elif change.resource == "configmaps":
-            record.note_config_map(name, item, at)
+            record.add_config_map_version(name, item, at)
         elif change.resource == "leases" and name in (EVICTOR, TAINTER):
-            record.note_holder(name, users.get(change.item["spec"].get("holderIdentity")), at)
+            record.add_lease_holder(name, users.get(change.item["spec"].get("holderIdentity")), at)
         elif change.resource == "leases":
             heartbeats[name].append(at)
         # A forced delete makes two changes, and its answer is about the second.
         elif change.is_gone or item["metadata"].get("deletionGracePeriodSeconds") != 0:
             versions = record.nodes[name] if change.resource == "nodes" else record.pods[objects.uid_of(change.item)]
             if cause := causes.get(change.revision):
-                sender = _sender(cause, notes) if executable_of(cause.user) else None
+                sender = _sender(cause, fault_log) if executable_of(cause.user) else None
             else:
-                sender = _lost_sender(at, notes) if _is_a_controllers_doing(item) else None
+                sender = _unaudited_sender(at, fault_log) if _was_written_by_a_controller(item) else None
             versions.append(Version(item, at, sender))
-    for node, died_at in notes.deaths:
+    for node, died_at in fault_log.kubelet_stops:
         for last, following in pairwise([*heartbeats[node], Span(math.inf, math.inf)]):
             if last.start <= died_at < following.end:
                 record.silences[node].append(Span(last.start, following.end))
-    for answer in sorted(notes.answers, key=lambda each: each.at):
+    for answer in sorted(fault_log.answers, key=lambda each: each.at):
         record.answers[answer.uid].append(answer)
     for request in requests:
         executable = executable_of(request.user)
         if executable and request.is_write and request.resource not in ("leases", "selfsubjectaccessreviews"):
-            record.writes.append((executable, _sender(request, notes)))
-    record.note_node_reads(
-        (each.user, "refused" if _asks_for_the_forgotten(each, notes) else each.verb, each.answered_at)
+            record.writes.append((executable, _sender(request, fault_log)))
+    record.add_node_reads(
+        (each.user, "refused" if _watches_from_lost_history(each, fault_log) else each.verb, each.answered_at)
         for each in requests
         if executable_of(each.user) == EVICTOR and each.resource == "nodes" and each.verb in ("list", "watch")
     )
@@ -129,13 +129,13 @@ def _when(revision: int, audited: Sequence[int], causes: dict[int, Request]) -> 
     )
 
 
-def _sender(request: Request, notes: Notes) -> Sender:
-    delays = [span for user, span in notes.delays if user == request.user]
+def _sender(request: Request, fault_log: FaultLog) -> Sender:
+    delays = [span for user, span in fault_log.delays if user == request.user]
     return Sender(request.user, Span(_earliest_sending(request.received_at, delays), request.received_at))
 
 
-def _lost_sender(at: Span, notes: Notes) -> Sender:
-    return Sender("", Span(_earliest_sending(at.start, [span for _, span in notes.delays]), at.end))
+def _unaudited_sender(at: Span, fault_log: FaultLog) -> Sender:
+    return Sender("", Span(_earliest_sending(at.start, [span for _, span in fault_log.delays]), at.end))
 
 
 def _earliest_sending(received_at: float, delays: Sequence[Span]) -> float:
@@ -146,13 +146,13 @@ def _earliest_sending(received_at: float, delays: Sequence[Span]) -> float:
     return earliest
 
 
-def _is_a_controllers_doing(item: Json) -> bool:
+def _was_written_by_a_controller(item: Json) -> bool:
     """Nobody else in a run marks a pod or deletes one with a grace period."""
     return bool(item) and (objects.is_terminating(item) or objects.status_of(item, "DisruptionTarget") == "True")
 
 
-def _asks_for_the_forgotten(request: Request, notes: Notes) -> bool:
+def _watches_from_lost_history(request: Request, fault_log: FaultLog) -> bool:
     if request.verb != "watch":
         return False
     version = int(parse_qs(urlsplit(request.uri).query)["resourceVersion"][0])
-    return any(since <= request.received_at and version < floor for since, floor in notes.forgettings)
+    return any(since <= request.received_at and version < floor for since, floor in fault_log.history_losses)

@@ -9,29 +9,29 @@ from random import Random
 import httpx
 
 from kubesandbox.api import ApiError
-from tests.chaos.stage import NODES, Replica, Stage
+from tests.chaos.environment import NODES, Environment, Replica
 from tests.oracle.checks import OUTAGE_SECONDS
 from tests.oracle.record import EVICTOR, TAINTER, Span
 
 
 class Faults:
-    def __init__(self, stage: Stage, dice: Random) -> None:
-        self._stage = stage
-        self._cluster = stage.cluster
-        self._dice = dice
+    def __init__(self, env: Environment, rng: Random) -> None:
+        self._env = env
+        self._cluster = env.cluster
+        self._rng = rng
         self._repairs: list[tuple[float, Callable[[], None]]] = []
-        self._sick_nodes: set[str] = set()
+        self._broken_nodes: set[str] = set()
         self.kinds: dict[str, Callable[[], bool]] = {
-            "kills": partial(self._hit, self._kill),
-            "stops": partial(self._hit, self._stop),
-            "pauses": partial(self._hit, self._pause),
-            "stalled links": partial(self._hit, self._stall_link),
-            "stalled watches": partial(self._hit, self._stall_watches),
+            "kills": partial(self._break_replica, self._kill),
+            "stops": partial(self._break_replica, self._stop),
+            "pauses": partial(self._break_replica, self._pause),
+            "stalled links": partial(self._break_replica, self._stall_link),
+            "stalled watches": partial(self._break_replica, self._stall_watches),
             "API server restarts": self._restart_apiserver,
             "etcd restarts": self._restart_etcd,
             "compactions": self._compact,
-            "dead kubelets": partial(self._sicken, self._kill_kubelet),
-            "unready nodes": partial(self._sicken, self._report_unready),
+            "dead kubelets": partial(self._break_node, self._kill_kubelet),
+            "unready nodes": partial(self._break_node, self._report_unready),
             "hook troubles": self._trouble_the_hook,
         }
         """Each says whether it found something to break."""
@@ -47,136 +47,136 @@ class Faults:
                 self._repairs.pop(0)[1]()
 
     def _later(self, repair: Callable[[], None], *choices: float) -> None:
-        self._repairs.append((time.monotonic() + self._dice.choice(choices), repair))
+        self._repairs.append((time.monotonic() + self._rng.choice(choices), repair))
 
-    def _hit(self, fault: Callable[[Replica], None]) -> bool:
+    def _break_replica(self, fault: Callable[[Replica], None]) -> bool:
         """Mostly a leader, and sometimes both replicas."""
-        executable, how_many = self._dice.choice([EVICTOR, EVICTOR, TAINTER]), self._dice.choice([1, 1, 2])
-        leader = self._stage.leader(executable)
-        sound = [each for each in self._stage.replicas if each.executable == executable and not each.is_troubled]
-        for replica in sorted(sound, key=lambda each: each.user != leader)[:how_many]:
+        executable, how_many = self._rng.choice([EVICTOR, EVICTOR, TAINTER]), self._rng.choice([1, 1, 2])
+        leader = self._env.leader(executable)
+        healthy = [each for each in self._env.replicas if each.executable == executable and not each.has_fault]
+        for replica in sorted(healthy, key=lambda each: each.user != leader)[:how_many]:
             replica.process.require_running()
-            replica.is_troubled = True
+            replica.has_fault = True
             fault(replica)
-        return bool(sound)
+        return bool(healthy)
 
     def _kill(self, replica: Replica) -> None:
-        self._stage.tell(f"end {replica.user}")
-        self._stage.remove(replica)
+        self._env.log(f"end {replica.user}")
+        self._env.remove(replica)
 
         def restart() -> None:
-            self._stage.start(replica.executable, replica.link)
+            self._env.start(replica.executable, replica.link)
 
         self._later(restart, 0, 1, 4)
 
     def _stop(self, replica: Replica) -> None:
-        self._stage.tell(f"SIGTERM to {replica.user}")
+        self._env.log(f"SIGTERM to {replica.user}")
         replica.process.terminate()
         self._kill(replica)
 
     def _pause(self, replica: Replica) -> None:
-        self._hold_up(replica, "pause", replica.process.pause, replica.process.resume)
+        self._delay(replica, "pause", replica.process.pause, replica.process.resume)
 
     def _stall_link(self, replica: Replica) -> None:
-        self._hold_up(replica, "stall the link of", replica.link.stall, replica.link.resume)
+        self._delay(replica, "stall the link of", replica.link.stall, replica.link.resume)
 
-    def _hold_up(self, replica: Replica, how: str, begin: Callable[[], None], end: Callable[[], None]) -> None:
-        self._stage.tell(f"{how} {replica.user}")
+    def _delay(self, replica: Replica, how: str, begin: Callable[[], None], end: Callable[[], None]) -> None:
+        self._env.log(f"{how} {replica.user}")
         began = time.time()
         begin()
 
         def repair() -> None:
-            self._stage.tell(f"over: {how} {replica.user}")
+            self._env.log(f"over: {how} {replica.user}")
             if time.time() - began >= OUTAGE_SECONDS:
-                self._stage.notes.fresh_starts.append((replica.user, time.time()))
+                self._env.fault_log.fresh_starts.append((replica.user, time.time()))
             end()
-            self._stage.notes.delays.append((replica.user, Span(began, time.time())))
-            replica.is_troubled = False
+            self._env.fault_log.delays.append((replica.user, Span(began, time.time())))
+            replica.has_fault = False
 
         self._later(repair, 1, 3, 7, OUTAGE_SECONDS + 1)
 
     def _stall_watches(self, replica: Replica) -> None:
         own = ("pods", "evictionpolicies") if replica.executable == EVICTOR else ("leases",)
-        resources = self._dice.choice([(), ("nodes",), own])
-        self._stage.tell(f"stall {' and '.join(resources) or 'all'} watches of {replica.user}")
+        resources = self._rng.choice([(), ("nodes",), own])
+        self._env.log(f"stall {' and '.join(resources) or 'all'} watches of {replica.user}")
         replica.link.stall_watches(*resources)
 
         def repair() -> None:
-            self._stage.tell(f"over: stalled watches of {replica.user}")
+            self._env.log(f"over: stalled watches of {replica.user}")
             replica.link.resume()
-            replica.is_troubled = False
+            replica.has_fault = False
 
         self._later(repair, 5, 10, 15)
 
     def _restart_apiserver(self) -> bool:
-        seconds = self._dice.choice([0, 0, 0, OUTAGE_SECONDS])
-        self._stage.tell(f"kill the API server for {seconds}s")
+        seconds = self._rng.choice([0, 0, 0, OUTAGE_SECONDS])
+        self._env.log(f"kill the API server for {seconds}s")
         self._cluster.apiserver.kill()
         time.sleep(seconds)
         if seconds:
-            self._stage.notes.fresh_starts += [(each.user, time.time()) for each in self._stage.replicas]
-        self._forget(self._cluster.restart_apiserver)
+            self._env.fault_log.fresh_starts += [(each.user, time.time()) for each in self._env.replicas]
+        self._lose_history(self._cluster.restart_apiserver)
         return True
 
     def _restart_etcd(self) -> bool:
-        seconds = self._dice.choice([0, 0, 3, OUTAGE_SECONDS])
-        self._stage.tell(f"kill etcd for {seconds}s")
+        seconds = self._rng.choice([0, 0, 3, OUTAGE_SECONDS])
+        self._env.log(f"kill etcd for {seconds}s")
         self._cluster.etcd.kill()
         time.sleep(seconds)
         if seconds >= OUTAGE_SECONDS:
-            self._stage.notes.fresh_starts += [(each.user, time.time()) for each in self._stage.replicas]
-        self._forget(self._cluster.restart_etcd)
+            self._env.fault_log.fresh_starts += [(each.user, time.time()) for each in self._env.replicas]
+        self._lose_history(self._cluster.restart_etcd)
         return True
 
     def _compact(self) -> bool:
-        self._stage.tell("compact, and break every connection")
-        self._stage.history.catch_up()
-        self._forget(self._cluster.compact)
-        for replica in self._stage.replicas:
+        self._env.log("compact, and break every connection")
+        self._env.history.catch_up()
+        self._lose_history(self._cluster.compact)
+        for replica in self._env.replicas:
             replica.link.cut()
         return True
 
-    def _forget(self, disturb: Callable[[], None]) -> None:
+    def _lose_history(self, disturb: Callable[[], None]) -> None:
         began = time.time()
         disturb()
-        self._stage.notes.forgettings.append((began, self._stage.history.catch_up()))
-        self._stage.tell("the servers are ready")
+        self._env.fault_log.history_losses.append((began, self._env.history.catch_up()))
+        self._env.log("the servers are ready")
 
-    def _sicken(self, fault: Callable[[str], Callable[[], None]]) -> bool:
-        if not (sound := [node for node in NODES if node not in self._sick_nodes]):
+    def _break_node(self, fault: Callable[[str], Callable[[], None]]) -> bool:
+        if not (healthy := [node for node in NODES if node not in self._broken_nodes]):
             return False
-        self._sick_nodes.add(node := self._dice.choice(sound))
-        cure = fault(node)
+        self._broken_nodes.add(node := self._rng.choice(healthy))
+        undo = fault(node)
 
         def repair() -> None:
-            self._stage.tell(f"node {node} recovers")
-            self._sick_nodes.remove(node)
-            cure()
+            self._env.log(f"node {node} recovers")
+            self._broken_nodes.remove(node)
+            undo()
 
         self._later(repair, 4, 12, 20, 25)
         return True
 
     def _kill_kubelet(self, node: str) -> Callable[[], None]:
-        self._stage.tell(f"kubelet {node} dies")
-        self._stage.kubelets.fail(node)
-        self._stage.notes.deaths.append((node, time.time()))
-        return partial(self._stage.kubelets.recover, node)
+        self._env.log(f"kubelet {node} dies")
+        self._env.kubelets.fail(node)
+        self._env.fault_log.kubelet_stops.append((node, time.time()))
+        return partial(self._env.kubelets.recover, node)
 
     def _report_unready(self, node: str) -> Callable[[], None]:
-        self._stage.tell(f"kubelet {node} reports Ready=False")
+        self._env.log(f"kubelet {node} reports Ready=False")
         with suppress(ApiError, httpx.TransportError):
-            self._stage.kubelets.report(node, Ready="False")
-        return partial(self._stage.kubelets.report, node, Ready="True")
+            self._env.kubelets.report(node, Ready="False")
+        return partial(self._env.kubelets.report, node, Ready="True")
 
     def _trouble_the_hook(self) -> bool:
-        if self._stage.hook_trouble:
+        if self._env.hook_trouble:
             return False
-        self._stage.hook_trouble = self._dice.choice(["slow", "slow", "fickle", "failing", "hanging"])
-        self._stage.tell(f"the hook is {self._stage.hook_trouble}")
+        self._env.hook_trouble = self._rng.choice(["slow", "slow", "fickle", "failing", "hanging"])
+        self._env.log(f"the hook is {self._env.hook_trouble}")
 
         def repair() -> None:
-            self._stage.tell("the hook is well")
-            self._stage.hook_trouble = None
+            self._env.log("the hook is well")
+            self._env.hook_trouble = None
 
         self._later(repair, 5, 10)
         return True

@@ -63,10 +63,10 @@ class History:
                 self._offset += len(line)
                 if line.startswith(b'{"Header"'):  # The rest is etcdctl's own log.
                     for event in json.loads(line)["Events"] or ():
-                        self._note(event["kv"])
+                        self._add_event(event["kv"])
         return self.revision
 
-    def _note(self, entry: Json) -> None:
+    def _add_event(self, entry: Json) -> None:
         if entry["mod_revision"] > self.revision + 1:
             raise SandboxError(f"etcd's history has a gap after revision {self.revision}, so nothing can be judged")
         self.revision, key = entry["mod_revision"], b64decode(entry["key"]).decode()

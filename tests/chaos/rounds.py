@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from random import Random
 
 from tests.chaos.churn import Churn
+from tests.chaos.environment import Environment
 from tests.chaos.faults import Faults
-from tests.chaos.stage import Stage
 from tests.oracle import checks
 from tests.oracle.record import EVICTOR, TAINTER, Fault, Violation
 
@@ -19,70 +19,70 @@ _FEWEST_EVICTIONS_PER_MINUTE = 3
 
 
 class Rounds:
-    def __init__(self, stage: Stage, seed: int) -> None:
-        self._stage = stage
-        self._dice = Random(seed)
-        self._churn = Churn(stage, Random(f"churn {seed}"))
-        self.faults = Faults(stage, Random(f"faults {seed}"))
+    def __init__(self, env: Environment, seed: int) -> None:
+        self._env = env
+        self._rng = Random(seed)
+        self._churn = Churn(env, Random(f"churn {seed}"))
+        self.faults = Faults(env, Random(f"faults {seed}"))
 
     def play(self, seconds: float, report: Callable[[str], None]) -> list[Violation]:
         """The first round always deals every kind of fault. The run ends with the first round that goes wrong."""
-        stage = self._stage
+        env = self._env
         self._churn.refill()
-        for replica in [stage.start(executable) for executable in (EVICTOR, TAINTER) * 2]:
+        for replica in [env.start(executable) for executable in (EVICTOR, TAINTER) * 2]:
             replica.process.wait_ready()
         started = time.monotonic()
         while True:
             stormy_since = time.time()
-            self._storm(until=started + seconds if stage.counts["rounds"] else math.inf)
+            self._storm(until=started + seconds if env.counts["rounds"] else math.inf)
             violations = self._calm(stormy_since)
-            stage.counts["rounds"] += 1
+            env.counts["rounds"] += 1
             elapsed = time.monotonic() - started
-            report(f"{elapsed:4.0f}s  round {stage.counts['rounds']}: {len(violations)} violations")
+            report(f"{elapsed:4.0f}s  round {env.counts['rounds']}: {len(violations)} violations")
             if violations or elapsed >= seconds:
                 return violations
 
     def _storm(self, *, until: float) -> None:
-        deck = self._dice.sample(list(self.faults.kinds), len(self.faults.kinds))
-        while deck and time.monotonic() < until:
+        remaining = self._rng.sample(list(self.faults.kinds), len(self.faults.kinds))
+        while remaining and time.monotonic() < until:
             for _ in range(_CHANGES_PER_FAULT):
                 self._churn.step()
                 self._wait()
-            kind = deck.pop()
+            kind = remaining.pop()
             if self.faults.kinds[kind]():
-                self._stage.counts[kind] += 1
+                self._env.counts[kind] += 1
             else:
-                deck.insert(0, kind)
+                remaining.insert(0, kind)
 
     def _wait(self) -> None:
         """Waking when the hook is asked aims the next move at an eviction under way."""
-        seconds = self._dice.uniform(0, 1.2)
-        self._stage.hook_asked.clear()
-        if self._dice.random() < 0.4:
-            self._stage.hook_asked.wait(seconds)
+        seconds = self._rng.uniform(0, 1.2)
+        self._env.hook_asked.clear()
+        if self._rng.random() < 0.4:
+            self._env.hook_asked.wait(seconds)
         else:
             time.sleep(seconds)
         self.faults.repair_what_is_due()
-        for replica in self._stage.replicas:
+        for replica in self._env.replicas:
             replica.process.require_running()
 
     def _calm(self, stormy_since: float) -> list[Violation]:
         while not self.faults.are_over:
             self._churn.step()
             self._wait()
-        self._stage.tell("calm")
-        self._stage.notes.storms.append(Fault(stormy_since, time.time() + _HUNG_REQUEST_SECONDS, "requests"))
+        self._env.log("calm")
+        self._env.fault_log.storms.append(Fault(stormy_since, time.time() + _HUNG_REQUEST_SECONDS, "requests"))
         deadline = time.monotonic() + _LONGEST_CALM_SECONDS
         while True:
             time.sleep(2)
             now = time.time()
-            record = self._stage.record()
-            if not (omissions := checks.omissions(record, now)) or time.monotonic() > deadline:
-                return checks.wrongs(record, now) + omissions + self._false_restores(now)
+            record = self._env.record()
+            if not (omissions := checks.liveness_violations(record, now)) or time.monotonic() > deadline:
+                return checks.safety_violations(record, now) + omissions + self._false_restores(now)
 
     def _false_restores(self, now: float) -> list[Violation]:
         """Etcd restarts in a run, but is never restored from a backup."""
-        misled = (each for each in self._stage.cluster.processes if "resource versions went back" in each.logs())
+        misled = (each for each in self._env.cluster.processes if "resource versions went back" in each.logs())
         return [Violation("false-restore", f"{each.name} started afresh", now) for each in misled]
 
 

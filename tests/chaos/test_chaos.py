@@ -5,14 +5,14 @@ from collections import Counter
 
 from kubesandbox import objects
 from kubesandbox.api import Api
+from tests.chaos.environment import environment
 from tests.chaos.rounds import shortfalls
-from tests.chaos.stage import staged
 from tests.oracle import checks
 
 
 def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
-    with staged() as stage:
-        cluster = stage.cluster
+    with environment() as env:
+        cluster = env.cluster
         cluster.add_pod("healthy", "a")
         cluster.add_pod("counting", "b", tolerations=[objects.toleration("example.com/a", 600)])
         cluster.add_pod("unasked", "b")
@@ -23,16 +23,16 @@ def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
             for name in ("healthy", "counting", "unasked"):
                 rogue.delete("pods", name)
 
-        record = stage.record()
+        record = env.record()
 
-    wrongs = checks.wrongs(record, time.time())
+    wrongs = checks.safety_violations(record, time.time())
     assert {(each.subject.split()[2], each.kind) for each in wrongs if " deleted " in each.subject} == {
         ("healthy", "not-due"),
         ("counting", "early"),
         ("unasked", "unapproved"),
     }
     assert "not-leader" in {each.kind for each in wrongs}
-    omissions = checks.omissions(record, time.time())
+    omissions = checks.liveness_violations(record, time.time())
     assert [(each.subject.split()[0], each.kind) for each in omissions] == [("forgotten", "missed")]
 
 

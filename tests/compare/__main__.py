@@ -15,7 +15,14 @@ from tests.compare.model import Chapter
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.option("--only", multiple=True, metavar="NAME[,NAME]", help="Play these chapters, groups or rows alone.")
 @click.option("--list", "lists", is_flag=True, help="Name the chapters, groups and rows, and play nothing.")
-@click.option("--lanes", type=click.IntRange(1), default=3, show_default=True, help="Control planes to run at once.")
+@click.option(
+    "--lanes",
+    "control_planes",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    help="Control planes to run at once.",
+)
 @click.option("--markdown", is_flag=True, help="Print Markdown, as when not on a terminal.")
 @click.option(
     "--write",
@@ -23,7 +30,7 @@ from tests.compare.model import Chapter
     type=click.Path(exists=True, dir_okay=False, writable=True, path_type=Path),
     help="Also put each chapter's table under its heading in this Markdown page, if every row passes.",
 )
-def compare(only: tuple[str, ...], lists: bool, lanes: int, markdown: bool, page: Path | None) -> None:
+def compare(only: tuple[str, ...], lists: bool, control_planes: int, markdown: bool, page: Path | None) -> None:
     """Play the same scenarios against kube-controller-manager and against our controllers."""
     prepare_for_a_cluster()
     chapters = catalogue.select([name.strip() for names in only for name in names.split(",") if name.strip()])
@@ -36,7 +43,7 @@ def compare(only: tuple[str, ...], lists: bool, lanes: int, markdown: bool, page
                 raise click.UsageError(f"--write replaces whole tables: use --only {chapter.name}")
             report.with_section(page.read_text(), chapter, "")
 
-    results = sides.play(chapters, lanes=lanes)
+    results = sides.play(chapters, control_planes=control_planes)
 
     console = Console()
     for chapter, lines in results:
@@ -57,8 +64,8 @@ def compare(only: tuple[str, ...], lists: bool, lanes: int, markdown: bool, page
 def _list(chapters: Sequence[Chapter]) -> None:
     for chapter in chapters:
         click.echo(chapter.name)
-        for act in chapter.acts:
-            click.echo("\n".join([f"  {act.name}", *(f"    {row.name:20}{row.rule}" for row in act.rows)]))
+        for group in chapter.groups:
+            click.echo("\n".join([f"  {group.name}", *(f"    {row.name:20}{row.rule}" for row in group.rows)]))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, Generic, TypeVar
 
-from tests.compare.scene import OURS, Scene, Seen, Side
+from tests.compare.scenario import OURS, Observation, Scenario, Side
 
 T = TypeVar("T")
 
@@ -17,29 +17,29 @@ class Row(Generic[T]):
 
     name: str
     rule: str
-    play: Callable[[Scene, T], Seen]
+    play: Callable[[Scenario, T], Observation]
 
 
 @dataclass(frozen=True)
-class Act(Generic[T]):
-    """Rows that share a control plane. `opening` runs first; then the rows run side by side, each given its result."""
+class Group(Generic[T]):
+    """Rows that share a control plane. `setup` runs first; then the rows run side by side, each given its result."""
 
     name: str
-    opening: Callable[[Scene], T]
+    setup: Callable[[Scenario], T]
     ours: Side = OURS
     rows: list[Row[T]] = field(default_factory=list)
 
-    def row(self, name: str, rule: str) -> Callable[[Callable[[Scene, T], Seen]], None]:
+    def row(self, name: str, rule: str) -> Callable[[Callable[[Scenario, T], Observation]], None]:
         return lambda play: self.rows.append(Row(name, rule, play))
 
 
 @dataclass(frozen=True)
 class Chapter:
-    """Acts that share a table."""
+    """Groups that share a table."""
 
     name: str
     title: str
-    acts: list[Act[Any]]
+    groups: list[Group[Any]]
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Verdict(Enum):
         return self in (Verdict.SAME, Verdict.INTENDED)
 
 
-def verdict(*, intended: Difference | None, builtin: Seen | Exception, ours: Seen | Exception) -> Verdict:
+def verdict(*, intended: Difference | None, builtin: Observation | Exception, ours: Observation | Exception) -> Verdict:
     """A scenario that broke off shows nothing, so it never counts as the built-in's known fault."""
     if isinstance(builtin, Exception) or isinstance(ours, Exception):
         return Verdict.BROKEN
@@ -73,6 +73,6 @@ def verdict(*, intended: Difference | None, builtin: Seen | Exception, ours: See
     return Verdict.INTENDED if intended and re.fullmatch(intended.symptom, builtin.text) else Verdict.UNEXPLAINED
 
 
-def _without_times(seen: Seen) -> str:
+def _without_times(seen: Observation) -> str:
     """Only measured times have a decimal point. Each side's were held to the rule's window."""
     return re.sub(r"\d+\.\d+", "", seen.text)

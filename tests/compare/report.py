@@ -14,16 +14,16 @@ from kubesandbox.binaries import kubernetes_version
 from kubesandbox.errors import SandboxError
 from tests.compare.differences import INTENDED
 from tests.compare.model import Chapter, Verdict, verdict
-from tests.compare.scene import Seen
+from tests.compare.scenario import Observation
 
 _HEADERS = ("Row", "Rule", "Built-in", "Ours", "Verdict")
 _STYLES = {Verdict.SAME: "green", Verdict.INTENDED: "cyan"}
 
-Outcomes = Mapping[str, Seen | Exception]
+Outcomes = Mapping[str, Observation | Exception]
 
 
 @dataclass(frozen=True)
-class Line:
+class RowResult:
     name: str
     rule: str
     builtin: str
@@ -36,31 +36,31 @@ class Line:
         return self.name, self.rule, self.builtin, self.ours, self.verdict.value + reason
 
 
-def lines_of(chapter: Chapter, *, builtin: Outcomes, ours: Outcomes) -> list[Line]:
+def results_of(chapter: Chapter, *, builtin: Outcomes, ours: Outcomes) -> list[RowResult]:
     return [
-        Line(
+        RowResult(
             row.name,
             row.rule,
             _text(builtin[row.name]),
             _text(ours[row.name]),
             verdict(intended=INTENDED.get(row.name), builtin=builtin[row.name], ours=ours[row.name]),
         )
-        for act in chapter.acts
-        for row in act.rows
+        for group in chapter.groups
+        for row in group.rows
     ]
 
 
-def _text(outcome: Seen | Exception) -> str:
-    return outcome.text if isinstance(outcome, Seen) else repr(outcome)
+def _text(outcome: Observation | Exception) -> str:
+    return outcome.text if isinstance(outcome, Observation) else repr(outcome)
 
 
-def summary(lines: Iterable[Line]) -> str:
+def summary(lines: Iterable[RowResult]) -> str:
     counts = Counter(line.verdict for line in lines)
     tally = ", ".join(f"{counts[each]} {each.value}" for each in Verdict if counts[each])
     return f"Kubernetes {kubernetes_version()}, {os.cpu_count()} cores: {tally}."
 
 
-def table(chapter: Chapter, lines: Sequence[Line]) -> Table:
+def table(chapter: Chapter, lines: Sequence[RowResult]) -> Table:
     shown = Table(title=chapter.title, title_justify="left", title_style="bold", box=box.HORIZONTALS, show_lines=True)
     for header in _HEADERS:
         shown.add_column(header, overflow="fold")
@@ -70,7 +70,7 @@ def table(chapter: Chapter, lines: Sequence[Line]) -> Table:
     return shown
 
 
-def markdown(chapter: Chapter, lines: Sequence[Line]) -> str:
+def markdown(chapter: Chapter, lines: Sequence[RowResult]) -> str:
     rows = [_HEADERS, ("---",) * len(_HEADERS), *(line.cells for line in lines)]
     body = "".join("| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |\n" for cells in rows)
     return f"### {chapter.title}\n\n{summary(lines)}\n\n{body}"

@@ -1,4 +1,4 @@
-"""Plays acts on a few control planes at once, each wiped between acts."""
+"""Plays groups on a few control planes at once, each wiped between groups."""
 
 import queue
 import signal
@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from kubesandbox.cluster import Cluster
 from kubesandbox.errors import SandboxError
-from tests.compare.model import Act, Row
-from tests.compare.scene import Scene, Seen, Side
+from tests.compare.model import Group, Row
+from tests.compare.scenario import Observation, Scenario, Side
 from tests.wiping import Wiper
 
 T = TypeVar("T")
@@ -20,45 +20,45 @@ _LOG_LINES_KEPT = 60
 
 
 @dataclass(frozen=True)
-class Performance:
-    """One act on one side. A row that broke off has its exception for an outcome."""
+class GroupResult:
+    """One group on one side. A row that broke off has its exception for an outcome."""
 
-    act: Act[Any]
+    group: Group[Any]
     side: Side
-    outcomes: dict[str, Seen | Exception]
+    outcomes: dict[str, Observation | Exception]
     logs: str
 
 
-def perform(programme: Sequence[tuple[Act[Any], Side]], *, lanes: int) -> Iterator[Performance]:
-    """Yields each performance as it ends."""
-    waiting = list(programme)
+def play_all(runs: Sequence[tuple[Group[Any], Side]], *, control_planes: int) -> Iterator[GroupResult]:
+    """Yields each result as it ends."""
+    waiting = list(runs)
     taking = threading.Lock()
-    ended: queue.SimpleQueue[Performance | Future[None]] = queue.SimpleQueue()
+    ended: queue.SimpleQueue[GroupResult | Future[None]] = queue.SimpleQueue()
 
-    def take() -> tuple[Act[Any], Side] | None:
+    def take() -> tuple[Group[Any], Side] | None:
         with taking:
             return waiting.pop(0) if waiting else None
 
-    def lane() -> None:
+    def work() -> None:
         with Cluster(audit=True) as cluster:
             wiper = Wiper(cluster.api)
-            for act, side in iter(take, None):
-                ended.put(play(cluster, act, side))
+            for group, side in iter(take, None):
+                ended.put(play(cluster, group, side))
                 cluster.stop_started()
                 wiper.wipe()
                 cluster.forget_audit()
 
-    open_lanes = min(lanes, len(programme))
-    for _ in range(open_lanes):
-        _in_background(lane).add_done_callback(ended.put)
+    workers = min(control_planes, len(runs))
+    for _ in range(workers):
+        _in_background(work).add_done_callback(ended.put)
     try:
-        while open_lanes:
+        while workers:
             match ended.get():
-                case Performance() as performance:
-                    yield performance
-                case closed_lane:
-                    closed_lane.result()
-                    open_lanes -= 1
+                case GroupResult() as result:
+                    yield result
+                case finished_worker:
+                    finished_worker.result()
+                    workers -= 1
     finally:
         with taking:
             waiting.clear()
@@ -78,18 +78,18 @@ def _in_background(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def play(cluster: Cluster, act: Act[T], side: Side) -> Performance:
-    opening = _in_background(lambda: act.opening(Scene(cluster, side, act.name)))
+def play(cluster: Cluster, group: Group[T], side: Side) -> GroupResult:
+    setup = _in_background(lambda: group.setup(Scenario(cluster, side, group.name)))
 
-    def play_row(row: Row[T]) -> Future[Seen]:
-        def once_opened() -> Seen:
-            shared = opening.result()
-            return row.play(Scene(cluster, side, row.name), shared)
+    def play_row(row: Row[T]) -> Future[Observation]:
+        def after_setup() -> Observation:
+            shared = setup.result()
+            return row.play(Scenario(cluster, side, row.name), shared)
 
-        return _in_background(once_opened)
+        return _in_background(after_setup)
 
-    outcomes: dict[str, Seen | Exception] = {}
-    for name, future in {row.name: play_row(row) for row in act.rows}.items():
+    outcomes: dict[str, Observation | Exception] = {}
+    for name, future in {row.name: play_row(row) for row in group.rows}.items():
         try:
             outcomes[name] = future.result()
         except Exception as error:
@@ -103,4 +103,4 @@ def play(cluster: Cluster, act: Act[T], side: Side) -> Performance:
         for process in cluster.processes
         for line in process.logs().splitlines()[-_LOG_LINES_KEPT:]
     ]
-    return Performance(act, side, outcomes, "\n".join(logs))
+    return GroupResult(group, side, outcomes, "\n".join(logs))

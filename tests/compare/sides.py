@@ -8,32 +8,32 @@ from rich.console import Console
 from kubesandbox.binaries import program
 from tests.compare import runner
 from tests.compare.model import Chapter
-from tests.compare.report import Line, lines_of
-from tests.compare.scene import BUILTIN, Seen
+from tests.compare.report import RowResult, results_of
+from tests.compare.scenario import BUILTIN, Observation
 
 
-def play(chapters: Sequence[Chapter], *, lanes: int) -> list[tuple[Chapter, list[Line]]]:
+def play(chapters: Sequence[Chapter], *, control_planes: int) -> list[tuple[Chapter, list[RowResult]]]:
     for name in ("etcd", "kube-apiserver", "kubectl"):  # No scenario's clock may run during a download.
         program(name)
     console, started = Console(stderr=True, highlight=False), time.monotonic()
-    programme = [(act, side) for chapter in chapters for act in chapter.acts for side in (BUILTIN, act.ours)]
-    console.out(f"Playing {len(programme) // 2} groups on both sides, {lanes} at a time")
+    runs = [(group, side) for chapter in chapters for group in chapter.groups for side in (BUILTIN, group.ours)]
+    console.out(f"Playing {len(runs) // 2} groups on both sides, {control_planes} at a time")
 
-    builtin: dict[str, Seen | Exception] = {}
-    ours: dict[str, Seen | Exception] = {}
-    performances = []
-    for count, each in enumerate(runner.perform(programme, lanes=lanes), 1):
-        performances.append(each)
+    builtin: dict[str, Observation | Exception] = {}
+    ours: dict[str, Observation | Exception] = {}
+    group_results = []
+    for count, each in enumerate(runner.play_all(runs, control_planes=control_planes), 1):
+        group_results.append(each)
         (builtin if each.side == BUILTIN else ours).update(each.outcomes)
-        console.out(f"{time.monotonic() - started:4.0f}s  {count}/{len(programme)}  {_title(each)}")
+        console.out(f"{time.monotonic() - started:4.0f}s  {count}/{len(runs)}  {_title(each)}")
 
-    results = [(chapter, lines_of(chapter, builtin=builtin, ours=ours)) for chapter in chapters]
+    results = [(chapter, results_of(chapter, builtin=builtin, ours=ours)) for chapter in chapters]
     failed = {line.name for _, lines in results for line in lines if not line.verdict.passes}
-    for each in performances:
+    for each in group_results:
         if failed & each.outcomes.keys():
             console.out(f"--- Logs of {_title(each)}\n{each.logs}")
     return results
 
 
-def _title(performance: runner.Performance) -> str:
-    return f"{performance.act.name}, {'built-in' if performance.side == BUILTIN else 'ours'}"
+def _title(result: runner.GroupResult) -> str:
+    return f"{result.group.name}, {'built-in' if result.side == BUILTIN else 'ours'}"

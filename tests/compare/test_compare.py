@@ -9,23 +9,23 @@ from kubesandbox.errors import SandboxError
 from tests.compare import __main__ as command
 from tests.compare import catalogue, runner
 from tests.compare.differences import INTENDED
-from tests.compare.model import Act, Difference, Verdict, verdict
-from tests.compare.scene import BUILTIN, OURS, Seen, timed
+from tests.compare.model import Difference, Group, Verdict, verdict
+from tests.compare.scenario import BUILTIN, OURS, Observation, timed
 
-KEPT, BROKEN = Seen("evicted at 3.0 s", holds=True), Seen("still there", holds=False)
+KEPT, BROKEN = Observation("evicted at 3.0 s", holds=True), Observation("still there", holds=False)
 KNOWN = Difference("still there", "It forgets")
 
 
 def test_each_controller_works_beside_the_other_built_in_and_a_real_fault_fails_its_row():
     # One test, because the scenarios mostly wait, and can do that side by side.
     tainter, together = catalogue.select(["clock-step", "our-tainter", "our-evictor"])
-    programme = [*((act, act.ours) for act in together.acts), (tainter.acts[0], BUILTIN)]
+    runs = [*((group, group.ours) for group in together.groups), (tainter.groups[0], BUILTIN)]
 
     outcomes, logs = {}, {}
-    for each in runner.perform(programme, lanes=3):
-        print(f"--- {each.act.name}\n{each.logs}")
+    for each in runner.play_all(runs, control_planes=3):
+        print(f"--- {each.group.name}\n{each.logs}")
         outcomes |= each.outcomes
-        logs[each.act.name] = each.logs
+        logs[each.group.name] = each.logs
 
     # As docs/install.md warns, that version's evictor cannot work without the built-in tainter.
     stands_alone = not kubernetes_version().startswith("1.29.")
@@ -36,10 +36,10 @@ def test_each_controller_works_beside_the_other_built_in_and_a_real_fault_fails_
 
 
 def test_a_row_does_not_pass_beside_a_controller_that_crashed(cluster):
-    act = Act("crash", lambda scene: scene.cluster.run("controller", ["false"]).wait())
-    act.row("stays", "The pod stays")(lambda scene, _: KEPT)
+    group = Group("crash", lambda scenario: scenario.cluster.run("controller", ["false"]).wait())
+    group.row("stays", "The pod stays")(lambda scenario, _: KEPT)
 
-    outcome = runner.play(cluster, act, OURS).outcomes["stays"]
+    outcome = runner.play(cluster, group, OURS).outcomes["stays"]
 
     assert "controller exited with 1" in str(outcome)
 
@@ -47,12 +47,12 @@ def test_a_row_does_not_pass_beside_a_controller_that_crashed(cluster):
 @pytest.mark.parametrize(
     ("intended", "builtin", "ours", "expected"),
     [
-        (None, KEPT, Seen("evicted at 3.2 s", holds=True), Verdict.SAME),
+        (None, KEPT, Observation("evicted at 3.2 s", holds=True), Verdict.SAME),
         (KNOWN, KEPT, KEPT, Verdict.SAME),
         (KNOWN, BROKEN, KEPT, Verdict.INTENDED),
         (None, BROKEN, KEPT, Verdict.UNEXPLAINED),
-        (KNOWN, Seen("evicted at 0.1 s", holds=False), KEPT, Verdict.UNEXPLAINED),
-        (None, Seen("grace 17 s", holds=True), Seen("grace 30 s", holds=True), Verdict.UNEXPLAINED),
+        (KNOWN, Observation("evicted at 0.1 s", holds=False), KEPT, Verdict.UNEXPLAINED),
+        (None, Observation("grace 17 s", holds=True), Observation("grace 30 s", holds=True), Verdict.UNEXPLAINED),
         (None, KEPT, BROKEN, Verdict.OURS_WRONG),
         (KNOWN, BROKEN, BROKEN, Verdict.OURS_WRONG),
         (KNOWN, TimeoutError(), KEPT, Verdict.BROKEN),
@@ -72,7 +72,7 @@ def test_a_time_may_be_late_within_the_slack_and_never_early(at, holds):
 def test_rows_are_picked_by_their_own_name_or_their_groups_or_their_chapters():
     picked = catalogue.select(["overflow", "evictor-restart", "tainter-faults"])
 
-    names = [row.name for chapter in picked for act in chapter.acts for row in act.rows]
+    names = [row.name for chapter in picked for group in chapter.groups for row in group.rows]
     assert names == ["overflow", "restart", "earlier-taint", "tainter-restart", "tainter-stall"]
     with pytest.raises(SandboxError, match="row named 'overflwo'"):
         catalogue.select(["overflwo"])
@@ -105,12 +105,12 @@ def compare(monkeypatch):
     """The command, with every row giving one result on the built-in's side and `KEPT` on ours."""
 
     def run(*arguments, builtin=KEPT):
-        def perform(programme, lanes):
-            for act, side in programme:
+        def play_all(runs, control_planes):
+            for group, side in runs:
                 seen = builtin if side == BUILTIN else KEPT
-                yield runner.Performance(act, side, {row.name: seen for row in act.rows}, "last words")
+                yield runner.GroupResult(group, side, {row.name: seen for row in group.rows}, "last words")
 
-        monkeypatch.setattr(runner, "perform", perform)
+        monkeypatch.setattr(runner, "play_all", play_all)
         monkeypatch.setattr(command, "prepare_for_a_cluster", lambda: None)
         return CliRunner().invoke(command.compare, list(map(str, arguments)))
 
@@ -118,14 +118,14 @@ def compare(monkeypatch):
 
 
 def test_an_intended_difference_passes_and_gives_its_reason(compare):
-    done = compare("--only", "refused", builtin=Seen("still there at 25 s", holds=False))
+    done = compare("--only", "refused", builtin=Observation("still there at 25 s", holds=False))
 
     assert done.exit_code == 0
     assert f"| still there at 25 s | evicted at 3.0 s | intended: {INTENDED['refused'].reason} |" in done.stdout
 
 
 def test_an_unexplained_difference_fails_with_logs_and_leaves_the_page_alone(compare, page):
-    done = compare("--only", "tainter-faults", "--write", page, builtin=Seen("a|b", holds=False))
+    done = compare("--only", "tainter-faults", "--write", page, builtin=Observation("a|b", holds=False))
 
     assert done.exit_code == 1
     assert r"| a\|b | evicted at 3.0 s | UNEXPLAINED DIFFERENCE |" in done.stdout

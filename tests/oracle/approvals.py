@@ -6,7 +6,7 @@ from kubesandbox import objects
 from kubesandbox.api import Json
 from tests.oracle.quorum import could_spare
 from tests.oracle.record import ROUNDING_SECONDS, Answer, Record, Sender, Span, current_during
-from tests.oracle.rules import Fate, no_execute
+from tests.oracle.rules import Forecast, no_execute
 
 APPROVAL_SECONDS = 10.0
 FAILED_TRIES = 3
@@ -16,23 +16,23 @@ _LONGEST_GAP_SECONDS = 30.0
 _VETOED = "taintmanager.dev/EvictionVetoed"
 
 
-def hooks_objection(record: Record, pod: Json, fate: Fate, sender: Sender, landed: Span) -> str | None:
-    heard = _heard(record.answers.get(objects.uid_of(pod), []), fate, sender)
-    decisions = [answer for answer in heard if answer.decision != "failure"]
+def hook_violation(record: Record, pod: Json, expected: Forecast, sender: Sender, landed: Span) -> str | None:
+    received = _answers_to(record.answers.get(objects.uid_of(pod), []), expected, sender)
+    decisions = [answer for answer in received if answer.decision != "failure"]
     vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
     vetoed_at = vetoes[-1].asked_at if vetoes else -math.inf
     oldest = max(vetoed_at, sender.sent.start - APPROVAL_SECONDS - ROUNDING_SECONDS)
-    fresh = [answer for answer in heard if answer.at >= oldest]
+    fresh = [answer for answer in received if answer.at >= oldest]
     failures = [answer for answer in fresh if answer.decision == "failure"]
-    has_failed = any(_is_last_try(record, each, heard, fate, sender) for each in failures)
-    if fate.evicts_on_hook_failure and has_failed and not _is_vetoed(record, pod, decisions, sender):
+    has_failed = any(_is_last_try(record, each, received, expected, sender) for each in failures)
+    if expected.evicts_on_hook_failure and has_failed and not _is_vetoed(record, pod, decisions, sender):
         return None
     labels = pod["metadata"].get("labels", {})
     approval = next((each for each in fresh if each.decision == "approve" and each.labels == labels), None)
     if approval is None:
         return "unapproved"
-    if fate.group and not could_spare(
-        record, pod, fate.group, asked_at=approval.asked_at, sent=sender.sent, landed_at=landed.start
+    if expected.group and not could_spare(
+        record, pod, expected.group, asked_at=approval.asked_at, sent=sender.sent, landed_at=landed.start
     ):
         return "quorum"
     return None
@@ -46,24 +46,24 @@ def _is_vetoed(record: Record, pod: Json, decisions: list[Answer], sender: Sende
     if not decisions or decisions[-1].decision != "veto":
         return False
     versions = record.nodes[pod["spec"]["nodeName"]]
-    during = current_during(versions, Span(record.last_heard_at(decisions[-1].asked_at), sender.sent.end))
+    during = current_during(versions, Span(record.cache_current_at(decisions[-1].asked_at), sender.sent.end))
     return all(no_execute(versions[index].item) for index in during)
 
 
-def _heard(answers: list[Answer], fate: Fate, sender: Sender) -> list[Answer]:
+def _answers_to(answers: list[Answer], expected: Forecast, sender: Sender) -> list[Answer]:
     """What the pod's hook had told the sender."""
     return [
         answer
         for answer in answers
-        if answer.at <= sender.sent.end and sender.user in (answer.user, "") and answer.url == fate.hook_url
+        if answer.at <= sender.sent.end and sender.user in (answer.user, "") and answer.url == expected.hook_url
     ]
 
 
-def _is_last_try(record: Record, failure: Answer, heard: list[Answer], fate: Fate, sender: Sender) -> bool:
+def _is_last_try(record: Record, failure: Answer, received: list[Answer], expected: Forecast, sender: Sender) -> bool:
     """Whether it was the pod's third failure in a row, or the hook was known to be down."""
-    if len(_failures_up_to(failure, heard)) >= FAILED_TRIES:
+    if len(_failures_up_to(failure, received)) >= FAILED_TRIES:
         return True
-    about_all = _heard([each for answers in record.answers.values() for each in answers], fate, sender)
+    about_all = _answers_to([each for answers in record.answers.values() for each in answers], expected, sender)
     return _show_an_outage(_failures_up_to(failure, about_all))
 
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from kubesandbox import objects
 from kubesandbox.api import Json
-from tests.oracle.approvals import hooks_objection
+from tests.oracle.approvals import hook_violation
 from tests.oracle.brake import too_fast
 from tests.oracle.policies import possible_policies
 from tests.oracle.record import (
@@ -27,28 +27,28 @@ from tests.oracle.record import (
     is_ready,
     is_running,
 )
-from tests.oracle.rules import HEALTH, fate, is_health, no_execute
-from tests.oracle.timing import ill_timed, may_go
+from tests.oracle.rules import HEALTH, forecast, is_health, no_execute
+from tests.oracle.timing import may_go, timing_violations
 
-LOOK_SECONDS = 3.0
+LIVE_CHECK_SECONDS = 3.0
 OUTAGE_SECONDS = 14
 """Surely long enough to count as lost contact: 10 s unanswered, from a question asked at least every 3 s."""
 _LOADING_SECONDS = 1.0
-_OBJECTIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
+_EVICTION_VIOLATIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
 """In the order in which a pod clears them."""
 
 
-def wrongs(record: Record, now: float) -> list[Violation]:
-    checks = (_wrong_evictions, too_fast, _foreign_conditions, _wrong_node_writes, _unfenced_writes)
-    found = [*(violation for check in checks for violation in check(record)), *ill_timed(record, now)]
+def safety_violations(record: Record, now: float) -> list[Violation]:
+    checks = (_wrong_evictions, too_fast, _foreign_conditions, _wrong_node_writes, _writes_without_the_lease)
+    found = [*(violation for check in checks for violation in check(record)), *timing_violations(record, now)]
     return sorted(found, key=lambda violation: violation.at)
 
 
-def omissions(record: Record, now: float) -> list[Violation]:
+def liveness_violations(record: Record, now: float) -> list[Violation]:
     """What is still undone."""
     pods = [versions[-1].item for versions in record.pods.values() if is_running(versions[-1].item)]
-    found = [(kind, pod["metadata"]) for pod in pods for kind in _owed_to_pod(record, pod, now)]
-    found += [(kind, node["metadata"]) for kind, node in _owed_to_nodes(record)]
+    found = [(kind, pod["metadata"]) for pod in pods for kind in _undone_for_pod(record, pod, now)]
+    found += [(kind, node["metadata"]) for kind, node in _undone_for_nodes(record)]
     return [Violation(kind, f"{metadata['name']} ({metadata['uid']})", now) for kind, metadata in found]
 
 
@@ -66,45 +66,47 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
             continue
         # A quorum must stand when a delete lands. A dead leader's mark may land any time later, and is taken back.
         counted_at = write.at if verb == "deleted" else write.sender.sent
-        if kind := "forced" if is_forced else _objection(record, pod, write.sender, counted_at):
+        if kind := "forced" if is_forced else _eviction_violation(record, pod, write.sender, counted_at):
             who = f"{pod['metadata']['name']} ({pod['metadata']['uid']})"
             yield Violation(kind, f"{write.sender.user or 'a controller'} {verb} {who}", write.at.start)
 
 
-def _objection(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
+def _eviction_violation(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
     """None if any state of the node and of the policies that the sender may have seen justifies the write."""
-    look = Span(sender.sent.start - LOOK_SECONDS - ROUNDING_SECONDS, sender.sent.end)
+    live_check = Span(sender.sent.start - LIVE_CHECK_SECONDS - ROUNDING_SECONDS, sender.sent.end)
     now = sender.sent.end + ROUNDING_SECONDS
     history = record.nodes.get(pod["spec"].get("nodeName", ""), [])
     possible = [
         policies
-        for index in current_during(record.policies, look)
-        for policies in possible_policies(record, index, max(look.start, record.policies[index].at.end))
+        for index in current_during(record.policies, live_check)
+        for policies in possible_policies(record, index, max(live_check.start, record.policies[index].at.end))
     ]
-    objections = ["not-due"]
-    for index in current_during(history, look):
+    violations = ["not-due"]
+    for index in current_during(history, live_check):
         versions = history[: index + 1]
         settled = _without_unsettled_taints(record, versions, sender)
         for policies in possible:
-            verdict = fate(record, pod, versions, policies, now=now)
-            if verdict.due_at > now:
-                objections.append("not-due" if verdict.due_at == math.inf else "early")
-            elif fate(record, pod, settled, policies, now=now).due_at > now:
-                objections.append("unsettled")
-            elif verdict.unasked_at <= now:
+            expected = forecast(record, pod, versions, policies, now=now)
+            if expected.due_at > now:
+                violations.append("not-due" if expected.due_at == math.inf else "early")
+            elif forecast(record, pod, settled, policies, now=now).due_at > now:
+                violations.append("unsettled")
+            elif expected.bypass_at <= now:
                 return None
-            elif objection := "held" if verdict.is_held else hooks_objection(record, pod, verdict, sender, landed):
-                objections.append(objection)
+            elif violation := "held" if expected.is_held else hook_violation(record, pod, expected, sender, landed):
+                violations.append(violation)
             else:
                 return None
-    return max(objections, key=_OBJECTIONS.index)
+    return max(violations, key=_EVICTION_VIOLATIONS.index)
 
 
 def _without_unsettled_taints(record: Record, versions: list[Version], sender: Sender) -> list[Version]:
     """While a node has its time to report, it is as good as Ready."""
     if not any(map(is_health, no_execute(versions[-1].item))):
         return versions
-    unbroken = next((later for earlier, later in reversed(list(pairwise(versions))) if _is_bare(earlier)), versions[0])
+    unbroken = next(
+        (later for earlier, later in reversed(list(pairwise(versions))) if _has_no_health_taint(earlier)), versions[0]
+    )
     if not any(
         user == sender.user
         and unbroken.at.end < at <= sender.sent.start
@@ -116,7 +118,7 @@ def _without_unsettled_taints(record: Record, versions: list[Version], sender: S
     return [*versions[:-1], versions[-1]._replace(item=as_ready)]
 
 
-def _is_bare(version: Version) -> bool:
+def _has_no_health_taint(version: Version) -> bool:
     return not any(map(is_health, no_execute(version.item)))
 
 
@@ -142,7 +144,7 @@ def _was_silent(record: Record, node: str, sent: Span) -> bool:
     )
 
 
-def _unfenced_writes(record: Record) -> Iterator[Violation]:
+def _writes_without_the_lease(record: Record) -> Iterator[Violation]:
     for executable, sender in record.writes:
         holders = record.holders[executable]
         if not any(holders[index].item["user"] == sender.user for index in current_during(holders, sender.sent)):
@@ -158,23 +160,23 @@ def _foreign_conditions(record: Record) -> Iterator[Violation]:
                 break
 
 
-def _owed_to_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
+def _undone_for_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
     versions = record.nodes.get(pod["spec"].get("nodeName", ""), [])
     node = versions[-1].item if versions else {}
     is_held = objects.condition_of(pod, objects.HELD) is not None
-    is_in_sight = not (is_held or is_marked(pod)) or _can_be_found(record, pod, node, now)
-    if is_marked(pod) and is_in_sight:
+    is_findable = not (is_held or is_marked(pod)) or _can_be_found(record, pod, node, now)
+    if is_marked(pod) and is_findable:
         yield "mark-left"
 
-    def owed(policies: Json) -> str:
-        verdict = fate(record, pod, versions, policies, now=-math.inf)
-        if now < verdict.due_at:
-            return "hold-left" if is_held and is_in_sight else ""
-        if may_go(record, pod, verdict, now):
+    def undone(policies: Json) -> str:
+        expected = forecast(record, pod, versions, policies, now=-math.inf)
+        if now < expected.due_at:
+            return "hold-left" if is_held and is_findable else ""
+        if may_go(record, pod, expected, now):
             return "missed"
         return "" if is_held else "hold-unexplained"
 
-    if kind := min(map(owed, possible_policies(record, len(record.policies) - 1, now))):
+    if kind := min(map(undone, possible_policies(record, len(record.policies) - 1, now))):
         yield kind
     if objects.status_of(node, "Ready") == "Unknown" and is_ready(pod):
         yield "pod-still-ready"
@@ -190,12 +192,12 @@ def _can_be_found(record: Record, pod: Json, node: Json, now: float) -> bool:
         return True
     return any(
         pod["spec"].get("nodeName") in versions[index].item
-        for versions in record.stored.values()
+        for versions in record.checkpoints.values()
         for index in current_during(versions, Span(changed_at.end, now))
     )
 
 
-def _owed_to_nodes(record: Record) -> Iterator[tuple[str, Json]]:
+def _undone_for_nodes(record: Record) -> Iterator[tuple[str, Json]]:
     """The stories keep all nodes in one small zone, and one of them alive."""
     nodes = {name: versions[-1].item for name, versions in record.nodes.items() if versions[-1].item}
     not_ready = sum(objects.status_of(node, "Ready") != "True" for node in nodes.values())

@@ -26,7 +26,7 @@ def could_spare(record: Record, pod: Json, group: Group, *, asked_at: float, sen
     It reads the members just before it asks the hook, and then follows their nodes until it sends the write.
     """
     counted_at = max(record.before(asked_at, record.requests_seconds), asked_at - 2 * _LIST_SECONDS)
-    watched_at = max(record.last_heard_at(sent.start), counted_at - _SHARED_SECONDS)
+    watched_at = max(record.cache_current_at(sent.start), counted_at - _SHARED_SECONDS)
     # One that goes unasked, as under `maxHold`, may overtake a delete on its way: it would have gone after it too.
     evicted = {
         objects.uid_of(each)

@@ -108,7 +108,7 @@ class Record:
     """When each process started, or came out of an outage."""
     holders: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By executable: its Lease, as `{"user": ...}`."""
-    stored: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
+    checkpoints: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By ConfigMap: the stored clocks' records, by node."""
     writes: list[tuple[str, Sender]] = field(default_factory=list)
     """Every write by a controller, bar the election's, with its executable."""
@@ -132,7 +132,7 @@ class Record:
                 earliest = min(earliest, fault.start - seconds)
         return earliest
 
-    def last_heard_at(self, at: float) -> float:
+    def cache_current_at(self, at: float) -> float:
         """A manager's caches know of every change before this, when it acts `at`."""
         return self.before(at, _WATCH_SECONDS + 2 * self.round_trip_seconds, by_watch=True)
 
@@ -145,20 +145,20 @@ class Record:
             start = max(start, fault.end + RECOVERY_SECONDS)
         return parts
 
-    def note_policy(self, name: str, spec: Json | None, at: Span) -> None:
+    def add_policy_version(self, name: str, spec: Json | None, at: Span) -> None:
         others = {other: each for other, each in self.policies[-1].item.items() if other != name}
         self.policies.append(Version(others if spec is None else others | {name: spec}, at))
 
-    def note_config_map(self, name: str, item: Json | None, at: Span) -> None:
+    def add_config_map_version(self, name: str, item: Json | None, at: Span) -> None:
         if name.startswith(f"{EVICTOR}-clocks-"):
-            self.stored[name].append(Version(json.loads(item["data"]["clocks.json"])["nodes"] if item else {}, at))
+            self.checkpoints[name].append(Version(json.loads(item["data"]["clocks.json"])["nodes"] if item else {}, at))
 
-    def note_holder(self, executable: str, user: str | None, at: Span) -> None:
+    def add_lease_holder(self, executable: str, user: str | None, at: Span) -> None:
         holders = self.holders[executable]
         if not holders or holders[-1].item["user"] != user:
             holders.append(Version({"user": user}, at))
 
-    def note_node_reads(self, reads: Iterable[tuple[str, str, float]]) -> None:
+    def add_node_reads(self, reads: Iterable[tuple[str, str, float]]) -> None:
         """Each is a taint manager's user, `refused`, `watch` or `list`, and a time.
 
         What it cannot learn runs from a watch that is refused as too old up to the list that takes its place.

@@ -40,21 +40,21 @@ class Group(NamedTuple):
         return self.labels.items() <= _labels(pod).items() and self.owner in (None, _owner(pod, "StatefulSet"))
 
 
-class Fate(NamedTuple):
+class Forecast(NamedTuple):
     due_at: float = math.inf
     """Infinite if nothing on the node evicts the pod."""
-    unasked_at: float = math.inf
+    bypass_at: float = math.inf
     """From when it goes whatever a hook or a Hold says."""
     is_held: bool = False
     group: Group | None = None
     hook_url: str = ""
     """Empty for the flags' hook."""
     evicts_on_hook_failure: bool = False
-    question: object = None
+    attempt_key: object = None
     """The parts of the deciding policy that the hook's answer depends on."""
 
 
-def objects_to(labels: Json, annotations: Json) -> bool:
+def always_vetoes(labels: Json, annotations: Json) -> bool:
     """Whether the stories' hook vetoes a pod, whatever the state of its group."""
     return labels.get("verdict") == "veto" or annotations.get("backup") == "running"
 
@@ -72,15 +72,15 @@ def tolerated_seconds(pod: Json, taint: Json) -> float:
     return 0
 
 
-def fate(record: Record, pod: Json, node_versions: Sequence[Version], policies: Json, *, now: float) -> Fate:
+def forecast(record: Record, pod: Json, node_versions: Sequence[Version], policies: Json, *, now: float) -> Forecast:
     """Of `pod` on the last of `node_versions`. A health taint counts only while the node is not Ready."""
     if not node_versions or "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {}):
-        return Fate()
+        return Forecast()
     node = node_versions[-1].item
-    threats = [taint for taint in no_execute(node) if tolerated_seconds(pod, taint) < math.inf]
+    evicting_taints = [taint for taint in no_execute(node) if tolerated_seconds(pod, taint) < math.inf]
     is_system = pod["metadata"]["namespace"] == OWN_NAMESPACE and _owner(pod, "ReplicaSet") is not None
     is_our_replica = is_system and _labels(pod).get("app.kubernetes.io/name") in (EVICTOR, TAINTER)
-    name, policy = _deciding({} if is_our_replica else policies, pod, threats)
+    name, policy = _deciding({} if is_our_replica else policies, pod, evicting_taints)
     bound_at = next(each.at.start for each in record.pods[pod["metadata"]["uid"]] if "nodeName" in each.item["spec"])
 
     def allowed(taint: Json) -> float:
@@ -89,7 +89,7 @@ def fate(record: Record, pod: Json, node_versions: Sequence[Version], policies: 
         return _seconds(policy["evictAfter"]) if is_replaced else seconds
 
     deadlines = []
-    for taint in threats:
+    for taint in evicting_taints:
         if taint["key"] in HEALTH:
             if objects.status_of(node, "Ready") == "True":
                 continue
@@ -102,8 +102,8 @@ def fate(record: Record, pod: Json, node_versions: Sequence[Version], policies: 
     url = hook.get("url", "")
     by_default = "Evict" if record.evicts_on_hook_failure and not url else "Hold"
     evicts = is_system or hook.get("failurePolicy", by_default) == "Evict"
-    question = name, is_held, group, url, policy.get("evictAfter")
-    return Fate(due_at, due_at + patience, is_held, group, url, evicts, question)
+    attempt_key = name, is_held, group, url, policy.get("evictAfter")
+    return Forecast(due_at, due_at + patience, is_held, group, url, evicts, attempt_key)
 
 
 def is_health(taint: Json) -> bool:
@@ -137,7 +137,7 @@ def _is_like(taint: Json) -> Callable[[Json], bool]:
     return lambda other: (other["key"], other.get("value")) == (taint["key"], taint.get("value"))
 
 
-def _deciding(policies: Json, pod: Json, threats: Sequence[Json]) -> tuple[str, Json]:
+def _deciding(policies: Json, pod: Json, evicting_taints: Sequence[Json]) -> tuple[str, Json]:
     """Its name and spec. One that is lost, or has an unknown field, does nothing but hold."""
     has_local_storage = any(volume["name"] == LOCAL_VOLUME for volume in pod["spec"].get("volumes", ()))
     for name, policy in sorted(policies.items(), key=lambda named: (-named[1].get("priority", 0), named[0])):
@@ -145,7 +145,7 @@ def _deciding(policies: Json, pod: Json, threats: Sequence[Json]) -> tuple[str, 
         if (
             _selector(policy).items() <= _labels(pod).items()
             and match.get("localStorage") in (None, has_local_storage)
-            and any(_covers(policy, taint) for taint in threats)
+            and any(_covers(policy, taint) for taint in evicting_taints)
         ):
             is_usable = LOST not in policy and policy.keys() <= _SPEC_FIELDS and match.keys() <= _MATCH_FIELDS
             return name, policy if is_usable else {"action": "Hold"}

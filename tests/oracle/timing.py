@@ -26,7 +26,7 @@ from tests.oracle.record import (
     index_at,
     is_running,
 )
-from tests.oracle.rules import Fate, fate, is_health, no_execute, objects_to
+from tests.oracle.rules import Forecast, always_vetoes, forecast, is_health, no_execute
 
 _NOTICE_SECONDS = 1.0
 _PODS_AT_ONCE = 20
@@ -37,7 +37,7 @@ class _State(NamedTuple):
     """What holds for a pod from `at` until its next state."""
 
     at: float
-    question: object
+    attempt_key: object
     """What the hook is asked, and which hook. A change discards its answer."""
     inputs: object
     """What else an eviction under way may start again for."""
@@ -46,7 +46,7 @@ class _State(NamedTuple):
     members: int
 
 
-class _Served(NamedTuple):
+class _OtherPod(NamedTuple):
     """Another pod that used the hook or the brake."""
 
     at: float
@@ -54,21 +54,21 @@ class _Served(NamedTuple):
     is_evicted: bool
 
 
-def may_go(record: Record, pod: Json, verdict: Fate, now: float) -> bool:
+def may_go(record: Record, pod: Json, expected: Forecast, now: float) -> bool:
     """Whether it is due, no policy holds it, and the stories' hook would not stand in its way."""
-    if verdict.unasked_at <= now:
+    if expected.bypass_at <= now:
         return True
-    if now < verdict.due_at or verdict.is_held:
+    if now < expected.due_at or expected.is_held:
         return False
     if record.is_hook_dead:
-        return verdict.evicts_on_hook_failure
-    is_vetoed = objects_to(pod["metadata"].get("labels", {}), pod["metadata"].get("annotations", {}))
-    return not is_vetoed and (verdict.group is None or can_spare(record, pod, verdict.group, now))
+        return expected.evicts_on_hook_failure
+    is_vetoed = always_vetoes(pod["metadata"].get("labels", {}), pod["metadata"].get("annotations", {}))
+    return not is_vetoed and (expected.group is None or can_spare(record, pod, expected.group, now))
 
 
-def ill_timed(record: Record, now: float) -> Iterator[Violation]:
-    served = [_Served(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
-    served += [_Served(each.at, each.uid, False) for each in filter(_is_veto, chain(*record.answers.values()))]
+def timing_violations(record: Record, now: float) -> Iterator[Violation]:
+    served = [_OtherPod(write.at.end, objects.uid_of(pod), True) for pod, write in record.evictions()]
+    served += [_OtherPod(each.at, each.uid, False) for each in filter(_is_veto, chain(*record.answers.values()))]
     served.sort()
     for uid, versions in record.pods.items():
         running = [each for each in versions if is_running(each.item) and "nodeName" in each.item["spec"]]
@@ -81,12 +81,12 @@ def ill_timed(record: Record, now: float) -> Iterator[Violation]:
             for state, span in _runs(states, calm.end, lambda each: each[1:]):
                 if state.may_go and span.end > (limit := _limit(record, running, state, span, served)):
                     yield Violation("late", f"{who} could go from {span.start:.3f} to {span.end:.3f}", limit)
-            for _, span in _runs(states, calm.end, lambda each: each.question):
+            for _, span in _runs(states, calm.end, lambda each: each.attempt_key):
                 if (at := _asked_too_soon(record, running, span)) is not None:
                     yield Violation("too-soon", f"the hook was asked again about {who}", at)
 
 
-def _limit(record: Record, versions: Sequence[Version], state: _State, span: Span, served: list[_Served]) -> float:
+def _limit(record: Record, versions: Sequence[Version], state: _State, span: Span, served: list[_OtherPod]) -> float:
     """When the pod must have gone. Each pod that is served ahead of it adds its share."""
     start = max(span.start, _veto_ends(record, versions, span.start) if state.is_asked else -math.inf)
     pace = brake.EVICTIONS_PER_SECOND if brake.may_be_on(record, span) else math.inf
@@ -112,7 +112,7 @@ def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> flo
     vetoes = [each for each in answers if _is_veto(each) and each.asked_at <= seen_at]
     if not vetoes:
         return -math.inf
-    read_at = record.last_heard_at(vetoes[-1].asked_at)
+    read_at = record.cache_current_at(vetoes[-1].asked_at)
     return vetoes[-1].at + _pause(vetoes, versions, Span(min(read_at, since), since))
 
 
@@ -154,38 +154,46 @@ def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator
     nodes = record.nodes.get(versions[0].item["spec"]["nodeName"], [])
     if not any(no_execute(each.item) for each in nodes):
         return
-    timed = [_as_clocks_see_it(each) for each in nodes]
+    timed = [_without_health_taints_if_ready(each) for each in nodes]
     changes = [each.at.end for each in (*nodes, *record.policies)] + record.uninstalls
     changes += [noticed_at(record, at) for at in record.installs]
-    changes += [after.at.end for before, after in pairwise(versions) if _gist(before.item) != _gist(after.item)]
+    changes += [
+        after.at.end
+        for before, after in pairwise(versions)
+        if _relevant_fields(before.item) != _relevant_fields(after.item)
+    ]
     now = span.start
     while now < span.end:
         pod, history = versions[index_at(versions, now)].item, timed[: index_at(nodes, now) + 1]
-        fates = [
-            fate(record, pod, history, policies, now=-math.inf)
+        forecasts = [
+            forecast(record, pod, history, policies, now=-math.inf)
             for policies in possible_policies(record, index_at(record.policies, now), now)
         ]
-        members = [each for verdict in fates if verdict.group for each in other_members(record, pod, verdict.group)]
+        members = [
+            each for expected in forecasts if expected.group for each in other_members(record, pod, expected.group)
+        ]
         node = current_at(nodes, now)
-        stages = [(each.question, each.due_at <= now, each.unasked_at <= now) for each in fates]
-        question = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
-        is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in fates)
-        inputs = _gist(pod), objects.status_of(node, "Ready")
-        yield _State(now, question, inputs, is_free, any(now < each.unasked_at for each in fates), 1 + len(members))
-        moments = changes + [at for each in fates for at in (each.due_at, each.unasked_at)]
+        stages = [(each.attempt_key, each.due_at <= now, each.bypass_at <= now) for each in forecasts]
+        attempt_key = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
+        is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in forecasts)
+        inputs = _relevant_fields(pod), objects.status_of(node, "Ready")
+        yield _State(
+            now, attempt_key, inputs, is_free, any(now < each.bypass_at for each in forecasts), 1 + len(members)
+        )
+        moments = changes + [at for each in forecasts for at in (each.due_at, each.bypass_at)]
         if members:
             moments += [version.at.end for each in (*members, *record.nodes.values()) for version in each]
         now = min((at for at in moments if at > now), default=math.inf)
 
 
-def _gist(pod: Json) -> object:
+def _relevant_fields(pod: Json) -> object:
     """What matters of a pod. A busy pod's annotations do not."""
     labels = pod["metadata"].get("labels", {})
-    is_vetoed = objects_to(labels, pod["metadata"].get("annotations", {}))
+    is_vetoed = always_vetoes(labels, pod["metadata"].get("annotations", {}))
     return labels, is_vetoed, pod["spec"]["tolerations"], objects.status_of(pod, "Ready")
 
 
-def _as_clocks_see_it(version: Version) -> Version:
+def _without_health_taints_if_ready(version: Version) -> Version:
     """A health taint's clock starts afresh when its node fails again, so on a Ready node it may as well be absent."""
     node = version.item
     if objects.status_of(node, "Ready") != "True":

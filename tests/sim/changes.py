@@ -24,187 +24,187 @@ _POLICY_EDITS = {
 }
 
 
-def taint(scene, *nodes):
-    dice = scene.dice
-    key, value = dice.choice(generators.FOREIGN), dice.choice(["", "", "x"])
-    time_added = dice.choice([None, None, scene.sim.wall(), scene.sim.wall() - 3600])
-    for node in nodes or [dice.choice(scene.nodes)]:
-        scene.sim.taint(node, key, value, time_added=time_added)
-    scene.counts["taints"] += 1
+def taint(story, *nodes):
+    rng = story.rng
+    key, value = rng.choice(generators.FOREIGN), rng.choice(["", "", "x"])
+    time_added = rng.choice([None, None, story.sim.wall(), story.sim.wall() - 3600])
+    for node in nodes or [rng.choice(story.nodes)]:
+        story.sim.taint(node, key, value, time_added=time_added)
+    story.counts["taints"] += 1
 
 
-def taint_all(scene):
-    taint(scene, *scene.nodes)
+def taint_all(story):
+    taint(story, *story.nodes)
 
 
-def untaint(scene):
-    tainted = [node for node in scene.nodes if _foreign_taints(scene, node)]
-    node = busy if (busy := _busy_node(scene)) in tainted or not tainted else scene.dice.choice(tainted)
-    for each in _foreign_taints(scene, node):
-        scene.sim.untaint(node, each["key"])
+def untaint(story):
+    tainted = [node for node in story.nodes if _foreign_taints(story, node)]
+    node = busy if (busy := _pick_node(story)) in tainted or not tainted else story.rng.choice(tainted)
+    for each in _foreign_taints(story, node):
+        story.sim.untaint(node, each["key"])
 
 
-def blink(scene):
+def blink(story):
     """Remove a taint and soon add the very same one."""
-    node = scene.dice.choice([node for node in scene.nodes if _foreign_taints(scene, node)] or scene.nodes)
-    for each in _foreign_taints(scene, node):
-        scene.sim.untaint(node, each["key"])
-        again = functools.partial(scene.sim.taint, node, each["key"], each.get("value", ""))
-        scene.for_a_while(again, f"{node} untainted", scene.dice.uniform(0.01, 1))
+    node = story.rng.choice([node for node in story.nodes if _foreign_taints(story, node)] or story.nodes)
+    for each in _foreign_taints(story, node):
+        story.sim.untaint(node, each["key"])
+        again = functools.partial(story.sim.taint, node, each["key"], each.get("value", ""))
+        story.for_a_while(again, f"{node} untainted", story.rng.uniform(0.01, 1))
 
 
-def edit_tolerations(scene):
-    if pod := _running_pod(scene):
-        tolerations = generators.retimed(scene.dice, pod["spec"]["tolerations"])
-        scene.sim.patch("pods", pod["metadata"]["name"], {"spec": {"tolerations": tolerations}})
-        scene.counts["edits"] += 1
+def edit_tolerations(story):
+    if pod := _pick_running_pod(story):
+        tolerations = generators.retimed(story.rng, pod["spec"]["tolerations"])
+        story.sim.patch("pods", pod["metadata"]["name"], {"spec": {"tolerations": tolerations}})
+        story.counts["edits"] += 1
 
 
-def replace_pod(scene):
-    calls = scene.sim.hook.calls
-    name = calls[-1].review.pod.name if calls and scene.dice.random() < 0.5 else None
-    name = name if name in scene.pods else scene.dice.choice(scene.pods)
-    if scene.sim.pod(name):
-        scene.sim.remove("pods", name)
-    node = scene.dice.choice([*scene.nodes, "spare"])
-    is_late = scene.dice.random() < 0.25
-    uid = scene.sim.add(generators.pod(scene.dice, name, None if is_late else node))["metadata"]["uid"]
-    scene.counts["same-name pods"] += 1
+def replace_pod(story):
+    calls = story.sim.hook.calls
+    name = calls[-1].review.pod.name if calls and story.rng.random() < 0.5 else None
+    name = name if name in story.pods else story.rng.choice(story.pods)
+    if story.sim.pod(name):
+        story.sim.remove("pods", name)
+    node = story.rng.choice([*story.nodes, "spare"])
+    is_late = story.rng.random() < 0.25
+    uid = story.sim.add(generators.pod(story.rng, name, None if is_late else node))["metadata"]["uid"]
+    story.counts["same-name pods"] += 1
 
     def bind():
-        if (pod := scene.sim.pod(name)) and pod["metadata"]["uid"] == uid:
-            scheduled = objects.condition("PodScheduled", "True", scene.sim.wall())
-            scene.sim.patch("pods", name, {"spec": {"nodeName": node}, "status": {"conditions": [scheduled]}})
+        if (pod := story.sim.pod(name)) and pod["metadata"]["uid"] == uid:
+            scheduled = objects.condition("PodScheduled", "True", story.sim.wall())
+            story.sim.patch("pods", name, {"spec": {"nodeName": node}, "status": {"conditions": [scheduled]}})
 
     if is_late:
-        scene.for_a_while(bind, f"{name} pending")
+        story.for_a_while(bind, f"{name} pending")
 
 
-def replace_node(scene):
-    name = scene.dice.choice(scene.nodes)
-    if scene.sim.kubelets.is_alive(name):
-        taints = _foreign_taints(scene, name)
-        scene.sim.remove("nodes", name)
-        scene.sim.add_node(name, taints=taints)
-        scene.counts["same-name nodes"] += 1
+def replace_node(story):
+    name = story.rng.choice(story.nodes)
+    if story.sim.kubelets.is_alive(name):
+        taints = _foreign_taints(story, name)
+        story.sim.remove("nodes", name)
+        story.sim.add_node(name, taints=taints)
+        story.counts["same-name nodes"] += 1
 
 
-def relabel(scene):
+def relabel(story):
     """Change what the hook thinks of a pod."""
-    if pod := _running_pod(scene):
+    if pod := _pick_running_pod(story):
         labels = {"verdict": "approve" if pod["metadata"]["labels"]["verdict"] == "veto" else "veto"}
-        scene.sim.patch("pods", objects.name_of(pod), {"metadata": {"labels": labels}})
-        scene.counts["edits"] += 1
+        story.sim.patch("pods", objects.name_of(pod), {"metadata": {"labels": labels}})
+        story.counts["edits"] += 1
 
 
-def finish_backup(scene):
-    if pod := _running_pod(scene):
-        scene.sim.patch("pods", objects.name_of(pod), {"metadata": {"annotations": {"backup": "done"}}})
-        scene.counts["edits"] += 1
+def finish_backup(story):
+    if pod := _pick_running_pod(story):
+        story.sim.patch("pods", objects.name_of(pod), {"metadata": {"annotations": {"backup": "done"}}})
+        story.counts["edits"] += 1
 
 
-def keep_pod_busy(scene):
+def keep_pod_busy(story):
     """Annotate it often, as Patroni does, though not so often that no write of ours could fit in between."""
-    if (pod := _running_pod(scene)) and (what := f"{objects.name_of(pod)} is busy") not in scene.faults:
-        scene.tell(what, "busy pods")
-        task = scene.sim.keep_busy(objects.name_of(pod), scene.busy_period)
-        scene.for_a_while(task.cancel, what, scene.dice.uniform(6, 12))
+    if (pod := _pick_running_pod(story)) and (what := f"{objects.name_of(pod)} is busy") not in story.faults:
+        story.log(what, "busy pods")
+        task = story.sim.keep_busy(objects.name_of(pod), story.busy_period)
+        story.for_a_while(task.cancel, what, story.rng.uniform(6, 12))
 
 
-def change_policy(scene):
-    if _is_uninstalling(scene):
+def change_policy(story):
+    if _is_uninstalling(story):
         return
-    name = scene.dice.choice(["first", "second"])
-    if scene.sim.get("evictionpolicies", name):
-        scene.sim.remove("evictionpolicies", name)
+    name = story.rng.choice(["first", "second"])
+    if story.sim.get("evictionpolicies", name):
+        story.sim.remove("evictionpolicies", name)
     else:
-        scene.sim.add_policy(name, **scene.dice.choice(generators.POLICIES))
-    scene.counts["policy changes"] += 1
+        story.sim.add_policy(name, **story.rng.choice(generators.POLICIES))
+    story.counts["policy changes"] += 1
 
 
-def edit_policy(scene):
-    if _is_uninstalling(scene) or not (policies := scene.sim.items("evictionpolicies")):
+def edit_policy(story):
+    if _is_uninstalling(story) or not (policies := story.sim.items("evictionpolicies")):
         return
-    policy = scene.dice.choice(policies)
-    field, values = scene.dice.choice(list(_POLICY_EDITS.items()))
-    spec = {key: value for key, value in (policy["spec"] | {field: scene.dice.choice(values)}).items() if value}
-    scene.sim.add_policy(objects.name_of(policy), **spec)
-    scene.counts["policy edits"] += 1
+    policy = story.rng.choice(policies)
+    field, values = story.rng.choice(list(_POLICY_EDITS.items()))
+    spec = {key: value for key, value in (policy["spec"] | {field: story.rng.choice(values)}).items() if value}
+    story.sim.add_policy(objects.name_of(policy), **spec)
+    story.counts["policy edits"] += 1
 
 
-def keep_editing_policy(scene):
+def keep_editing_policy(story):
     """Change its priority every second, as two tools that disagree about it would."""
-    if not (policies := scene.sim.items("evictionpolicies")) or "editing" in scene.faults:
+    if not (policies := story.sim.items("evictionpolicies")) or "editing" in story.faults:
         return
-    name = objects.name_of(scene.dice.choice(policies))
+    name = objects.name_of(story.rng.choice(policies))
 
     def edit():
         if (
-            "editing" in scene.faults
-            and not _is_uninstalling(scene)
-            and (policy := scene.sim.get("evictionpolicies", name))
+            "editing" in story.faults
+            and not _is_uninstalling(story)
+            and (policy := story.sim.get("evictionpolicies", name))
         ):
-            scene.sim.patch("evictionpolicies", name, {"spec": {"priority": policy["spec"].get("priority", 0) ^ 1}})
-            scene.counts["policy edits"] += 1
-            scene.sim.network.later(1, edit)
+            story.sim.patch("evictionpolicies", name, {"spec": {"priority": policy["spec"].get("priority", 0) ^ 1}})
+            story.counts["policy edits"] += 1
+            story.sim.network.later(1, edit)
 
-    scene.for_a_while(lambda: None, "editing", scene.dice.uniform(6, 12))
+    story.for_a_while(lambda: None, "editing", story.rng.uniform(6, 12))
     edit()
 
 
-def uninstall_policies(scene):
+def uninstall_policies(story):
     """Or install their definition again, with no policy."""
-    if not scene.sim.get("customresourcedefinitions", POLICY_DEFINITION):
-        scene.sim.install_policies()
-    elif not _is_uninstalling(scene):
-        scene.sim.uninstall_policies(scene.dice.choice([0.001, 0.05, 1.5]))
-        scene.counts["deleted definitions"] += 1
+    if not story.sim.get("customresourcedefinitions", POLICY_DEFINITION):
+        story.sim.install_policies()
+    elif not _is_uninstalling(story):
+        story.sim.uninstall_policies(story.rng.choice([0.001, 0.05, 1.5]))
+        story.counts["deleted definitions"] += 1
 
 
-def kill_kubelet(scene):
-    if TAINTER not in scene.theme.paired:
+def kill_kubelet(story):
+    if TAINTER not in story.theme.replicated:
         return
-    name = _busy_node(scene)
-    kubelets, silences = scene.sim.kubelets, scene.record.silences[name]
+    name = _pick_node(story)
+    kubelets, silences = story.sim.kubelets, story.record.silences[name]
     if kubelets.is_alive(name):
-        scene.tell(f"kubelet {name} dies", "dead kubelets")
+        story.log(f"kubelet {name} dies", "dead kubelets")
         kubelets.fail(name)
         silences.append(Span(kubelets.heard_at(name), math.inf))
     elif not kubelets.are_cut_off:
-        scene.tell(f"kubelet {name} recovers")
+        story.log(f"kubelet {name} recovers")
         kubelets.recover(name)
-        silences[-1] = silences[-1]._replace(end=scene.sim.now)
+        silences[-1] = silences[-1]._replace(end=story.sim.now)
 
 
-def flip_readiness(scene):
-    name = _busy_node(scene)
-    is_ready = objects.status_of(scene.sim.node(name), "Ready") == "True"
-    scene.sim.kubelets.report(name, Ready=str(not is_ready))
+def flip_readiness(story):
+    name = _pick_node(story)
+    is_ready = objects.status_of(story.sim.node(name), "Ready") == "True"
+    story.sim.kubelets.report(name, Ready=str(not is_ready))
 
 
-def step_kubelet_clock(scene):
-    scene.tell(f"kubelet {(name := scene.dice.choice(scene.nodes))}'s clock steps back")
-    scene.sim.kubelets.step_clock(name, -3600)
+def step_kubelet_clock(story):
+    story.log(f"kubelet {(name := story.rng.choice(story.nodes))}'s clock steps back")
+    story.sim.kubelets.step_clock(name, -3600)
 
 
-def _is_uninstalling(scene):
-    definition = scene.sim.get("customresourcedefinitions", POLICY_DEFINITION)
+def _is_uninstalling(story):
+    definition = story.sim.get("customresourcedefinitions", POLICY_DEFINITION)
     return definition is not None and objects.is_terminating(definition)
 
 
-def _foreign_taints(scene, node):
-    return [each for each in scene.sim.node(node)["spec"].get("taints", ()) if each["key"] in generators.FOREIGN]
+def _foreign_taints(story, node):
+    return [each for each in story.sim.node(node)["spec"].get("taints", ()) if each["key"] in generators.FOREIGN]
 
 
-def _running_pod(scene):
+def _pick_running_pod(story):
     """Often the one that the hook was last asked about."""
-    names, calls = sorted(scene.sim.surviving_pods().intersection(scene.pods)), scene.sim.hook.calls
-    if calls and calls[-1].review.pod.name in names and scene.dice.random() < 0.4:
+    names, calls = sorted(story.sim.surviving_pods().intersection(story.pods)), story.sim.hook.calls
+    if calls and calls[-1].review.pod.name in names and story.rng.random() < 0.4:
         names = [calls[-1].review.pod.name]
-    return scene.sim.pod(scene.dice.choice(names)) if names else None
+    return story.sim.pod(story.rng.choice(names)) if names else None
 
 
-def _busy_node(scene):
+def _pick_node(story):
     """Often the node whose pod the hook was last asked about."""
-    calls = scene.sim.hook.calls
-    return calls[-1].review.node.name if calls and scene.dice.random() < 0.6 else scene.dice.choice(scene.nodes)
+    calls = story.sim.hook.calls
+    return calls[-1].review.node.name if calls and story.rng.random() < 0.6 else story.rng.choice(story.nodes)

@@ -5,144 +5,144 @@ import functools
 from tests.oracle.checks import OUTAGE_SECONDS
 from tests.oracle.record import EVICTOR, TAINTER
 from tests.sim import changes
-from tests.sim.scene import HOOK_TIMEOUT_SECONDS
+from tests.sim.context import HOOK_TIMEOUT_SECONDS
 
 
-def restart(scene, *replicas, seconds=None):
-    is_gentle = scene.dice.random() < 0.3
-    for replica in replicas if seconds else _victims(scene):
+def restart(story, *replicas, seconds=None):
+    is_gentle = story.rng.random() < 0.3
+    for replica in replicas if seconds else _pick_replicas(story):
         executable = replica.runtime.options.name
-        scene.tell(f"{'stop' if is_gentle else 'crash'} {replica.identity}", "stops" if is_gentle else "crashes")
+        story.log(f"{'stop' if is_gentle else 'crash'} {replica.identity}", "stops" if is_gentle else "crashes")
         (replica.stop if is_gentle else replica.crash)()
-        scene.replicas[executable].remove(replica)
-        start = functools.partial(scene.start, executable)
-        down_seconds = scene.for_a_while(start, "restarting", seconds or scene.dice.uniform(0.1, 4))
+        story.replicas[executable].remove(replica)
+        start = functools.partial(story.start, executable)
+        down_seconds = story.for_a_while(start, "restarting", seconds or story.rng.uniform(0.1, 4))
         if executable == EVICTOR:
-            scene.note_fault(down_seconds)
+            story.record_fault(down_seconds)
 
 
-def tainter_down(scene):
-    restart(scene, *scene.replicas[TAINTER], seconds=scene.dice.uniform(3, 9))
+def tainter_down(story):
+    restart(story, *story.replicas[TAINTER], seconds=story.rng.uniform(3, 9))
 
 
-def blink_unseen(scene):
-    restart(scene, *scene.replicas[EVICTOR], seconds=scene.dice.uniform(1.5, 3))
-    scene.for_a_while(functools.partial(changes.blink, scene), "about to blink", 0.4)
+def blink_unseen(story):
+    restart(story, *story.replicas[EVICTOR], seconds=story.rng.uniform(1.5, 3))
+    story.for_a_while(functools.partial(changes.blink, story), "about to blink", 0.4)
 
 
-def freeze(scene):
-    for replica in _victims(scene):
-        scene.tell(f"freeze {replica.identity}", "freezes")
-        _cut_off(scene, replica, "freeze", replica.freeze, replica.thaw)
+def freeze(story):
+    for replica in _pick_replicas(story):
+        story.log(f"freeze {replica.identity}", "freezes")
+        _cut_off(story, replica, "freeze", replica.freeze, replica.thaw)
 
 
-def stall_link(scene):
-    for replica in _sound_victims(scene):
-        scene.tell(f"stall the link of {replica.identity}", "stalled links")
-        _cut_off(scene, replica, "stall the link of", replica.link.stall, replica.link.resume)
+def stall_link(story):
+    for replica in _pick_connected_replicas(story):
+        story.log(f"stall the link of {replica.identity}", "stalled links")
+        _cut_off(story, replica, "stall the link of", replica.link.stall, replica.link.resume)
 
 
-def stall_watches(scene):
-    resources = scene.dice.choice(scene.theme.watches)
-    for replica in _sound_victims(scene):
+def stall_watches(story):
+    resources = story.rng.choice(story.theme.watches)
+    for replica in _pick_connected_replicas(story):
         link = replica.link
-        scene.tell(f"stall watches {resources} of {replica.identity}", "watch gaps")
-        _cut_off(scene, replica, "stall watches of", functools.partial(link.stall_watches, *resources), link.resume)
+        story.log(f"stall watches {resources} of {replica.identity}", "watch gaps")
+        _cut_off(story, replica, "stall watches of", functools.partial(link.stall_watches, *resources), link.resume)
 
 
-def compact(scene):
-    scene.tell("compact, and break every connection", "compactions")
-    scene.sim.server.compact()
-    scene.note_fault(0)
-    for replica in scene.sim.replicas:
+def compact(story):
+    story.log("compact, and break every connection", "compactions")
+    story.sim.server.compact()
+    story.record_fault(0)
+    for replica in story.sim.replicas:
         replica.link.cut()
 
 
-def outage(scene):
-    replicas = [*scene.replicas[EVICTOR], *scene.replicas[TAINTER]]
-    if "restarting" in scene.faults or not all(_is_link_sound(scene, each) for each in replicas):
+def outage(story):
+    replicas = [*story.replicas[EVICTOR], *story.replicas[TAINTER]]
+    if "restarting" in story.faults or not all(_is_link_healthy(story, each) for each in replicas):
         return
-    scene.tell("the API server goes down", "outages")
-    seconds = scene.dice.choice([2, 7, OUTAGE_SECONDS + 0.1])
-    scene.sim.kubelets.are_cut_off = True
-    rule = scene.sim.inject(503)
+    story.log("the API server goes down", "outages")
+    seconds = story.rng.choice([2, 7, OUTAGE_SECONDS + 0.1])
+    story.sim.kubelets.are_cut_off = True
+    rule = story.sim.inject(503)
     for replica in replicas:
-        _cut_off(scene, replica, "refuse the link of", replica.link.refuse, replica.link.resume, seconds)
+        _cut_off(story, replica, "refuse the link of", replica.link.refuse, replica.link.resume, seconds)
 
     def repair():
-        scene.sim.kubelets.are_cut_off = False
+        story.sim.kubelets.are_cut_off = False
         rule.end()
 
-    scene.for_a_while(repair, "outage", seconds)
+    story.for_a_while(repair, "outage", seconds)
 
 
-def fail_requests(scene):
-    dice = scene.dice
-    fault = dice.choice(
+def fail_requests(story):
+    rng = story.rng
+    fault = rng.choice(
         [
             {"status": 500},
             {"status": 500, "lands": True},
-            {"status": 429, "retry_after": dice.choice([1, 3])},
+            {"status": 429, "retry_after": rng.choice([1, 3])},
             {"status": 0},
             {"status": 0},
             {"status": 0, "lands": True},
         ]
-    ) | dice.choice(scene.theme.targets)
-    fault = dice.choice([fault] * 8 + [{"status": 409, "verb": dice.choice(["patch", "delete", "update"])}])
-    fault = dice.choice([fault] * 12 + [{"status": 410, "verb": "watch"}])
-    _inject(scene, fault, f"status {fault['status']}")
+    ) | rng.choice(story.theme.targets)
+    fault = rng.choice([fault] * 8 + [{"status": 409, "verb": rng.choice(["patch", "delete", "update"])}])
+    fault = rng.choice([fault] * 12 + [{"status": 410, "verb": "watch"}])
+    _inject(story, fault, f"status {fault['status']}")
 
 
-def slow_requests(scene):
+def slow_requests(story):
     _inject(
-        scene, {"delay": scene.dice.choice([0.5, 2, 6, 11])} | scene.dice.choice(scene.theme.targets), "slow requests"
+        story, {"delay": story.rng.choice([0.5, 2, 6, 11])} | story.rng.choice(story.theme.targets), "slow requests"
     )
 
 
-def trouble_the_hook(scene):
-    trouble = scene.dice.choice(scene.theme.hook_troubles)
+def trouble_the_hook(story):
+    trouble = story.rng.choice(story.theme.hook_troubles)
 
     def repair():
-        if scene.hook_trouble == trouble:
-            scene.hook_trouble = None
+        if story.hook_trouble == trouble:
+            story.hook_trouble = None
 
-    scene.hook_trouble = trouble
-    scene.tell(f"the hook is {trouble}", f"{trouble} hooks")
-    scene.note_fault(scene.for_a_while(repair, f"{trouble} hook") + HOOK_TIMEOUT_SECONDS, "hook")
-
-
-def _inject(scene, fault, kind):
-    scene.tell(f"inject {fault}", kind)
-    seconds = scene.for_a_while(scene.sim.inject(**fault).end, f"inject {fault}")
-    scene.note_fault(seconds + fault.get("delay", 0) + fault.get("retry_after", 0))
+    story.hook_trouble = trouble
+    story.log(f"the hook is {trouble}", f"{trouble} hooks")
+    story.record_fault(story.for_a_while(repair, f"{trouble} hook") + HOOK_TIMEOUT_SECONDS, "hook")
 
 
-def _victims(scene):
+def _inject(story, fault, kind):
+    story.log(f"inject {fault}", kind)
+    seconds = story.for_a_while(story.sim.inject(**fault).end, f"inject {fault}")
+    story.record_fault(seconds + fault.get("delay", 0) + fault.get("retry_after", 0))
+
+
+def _pick_replicas(story):
     """Mostly a leader, and sometimes both replicas."""
-    replicas = scene.replicas[scene.dice.choice(scene.theme.paired)]
+    replicas = story.replicas[story.rng.choice(story.theme.replicated)]
     ranked = sorted(replicas, key=lambda replica: not replica.is_leading)
-    return scene.dice.choice([ranked[:1], ranked[:1], ranked[:1], ranked[1:], ranked, ranked])
+    return story.rng.choice([ranked[:1], ranked[:1], ranked[:1], ranked[1:], ranked, ranked])
 
 
-def _cut_off(scene, replica, how, begin, end, seconds=None):
-    if f"{how} {replica.identity}" in scene.faults:
+def _cut_off(story, replica, how, begin, end, seconds=None):
+    if f"{how} {replica.identity}" in story.faults:
         return
-    began = scene.sim.now
+    began = story.sim.now
 
     def repair():
         end()
-        if scene.sim.now - began >= OUTAGE_SECONDS and how != "stall watches of":
-            scene.record.fresh_starts.append((replica.identity, scene.sim.now))
+        if story.sim.now - began >= OUTAGE_SECONDS and how != "stall watches of":
+            story.record.fresh_starts.append((replica.identity, story.sim.now))
 
     begin()
-    seconds = scene.for_a_while(repair, f"{how} {replica.identity}", seconds)
+    seconds = story.for_a_while(repair, f"{how} {replica.identity}", seconds)
     if replica.runtime.options.name == EVICTOR:
-        scene.note_fault(seconds, "watches" if how == "stall watches of" else "requests")
+        story.record_fault(seconds, "watches" if how == "stall watches of" else "requests")
 
 
-def _is_link_sound(scene, replica):
-    return not any(what.endswith((f" of {replica.identity}", "outage")) for what in scene.faults)
+def _is_link_healthy(story, replica):
+    return not any(what.endswith((f" of {replica.identity}", "outage")) for what in story.faults)
 
 
-def _sound_victims(scene):
-    return [replica for replica in _victims(scene) if _is_link_sound(scene, replica)]
+def _pick_connected_replicas(story):
+    return [replica for replica in _pick_replicas(story) if _is_link_healthy(story, replica)]

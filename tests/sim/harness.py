@@ -33,7 +33,7 @@ class Eviction(NamedTuple):
     user: str
 
 
-class Line(NamedTuple):
+class LogLine(NamedTuple):
     at: float
     user: str | None
     level: str
@@ -139,7 +139,7 @@ class Simulation(logging.Handler):
 
     def emit(self, record):
         fields = getattr(record, "fields", {})
-        self.logs.append(Line(self.now, PROCESS.get(), record.levelname, record.getMessage(), fields))
+        self.logs.append(LogLine(self.now, PROCESS.get(), record.levelname, record.getMessage(), fields))
 
     # Time
 

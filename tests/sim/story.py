@@ -11,8 +11,8 @@ from tests.oracle import checks, generators
 from tests.oracle.policies import STORE_SECONDS
 from tests.oracle.record import EVICTOR, RECOVERY_SECONDS, TAINTER, Violation
 from tests.sim import changes, faults
+from tests.sim.context import NODES, PODS, StoryContext
 from tests.sim.harness import Simulation
-from tests.sim.scene import NODES, PODS, Scene
 from tests.sim.themes import theme_of
 
 STORM_SECONDS = 14
@@ -77,12 +77,12 @@ def play(seed, *, verbose=False):
         mock.patch("kubeloop.api.Api.report_restore", _false_restore),
         Simulation(seed, log_level=logging.INFO if verbose else logging.CRITICAL) as sim,
     ):
-        scene = Scene(sim, Random(seed), theme_of(seed))
-        violations = _perform(scene)
-        lines = scene.lines + [(violation.at, f"!! {violation}") for violation in violations]
+        story = StoryContext(sim, Random(seed), theme_of(seed))
+        violations = _run(story)
+        lines = story.lines + [(violation.at, f"!! {violation}") for violation in violations]
         if violations or verbose:
-            lines += scene.witness.narrate(verbose=verbose)
-    return Outcome(seed, violations, scene.counts, sorted(lines, key=lambda line: line[0]))
+            lines += story.observer.narrate(verbose=verbose)
+    return Outcome(seed, violations, story.counts, sorted(lines, key=lambda line: line[0]))
 
 
 async def _granted(*_, **__):
@@ -93,78 +93,80 @@ def _false_restore(_, path, **versions):
     raise AssertionError(f"no story restores etcd, yet {path} was taken to have gone back: {versions}")
 
 
-def _perform(scene):
+def _run(story):
     try:
-        _set_the_scene(scene)
-        _storm(scene)
-        omissions = _calm(scene)
+        _set_up(story)
+        _storm(story)
+        omissions = _calm(story)
     except Exception as error:
-        scene.sim.loop.failures.clear()  # The other replica may have met the same one.
+        story.sim.loop.failures.clear()  # The other replica may have met the same one.
         while isinstance(error, ExceptionGroup):
             error = error.exceptions[0]
-        return [Violation("exception", scene.witness.describe(error), scene.sim.now)]
-    record = scene.witness.complete()
-    scene.counts += record.totals()
-    return checks.wrongs(record, scene.sim.now) + omissions
+        return [Violation("exception", story.observer.describe(error), story.sim.now)]
+    record = story.observer.complete()
+    story.counts += record.totals()
+    return checks.safety_violations(record, story.sim.now) + omissions
 
 
-def _set_the_scene(scene):
-    sim, dice, record = scene.sim, scene.dice, scene.record
-    scene.storm_ends_at = STORM_SECONDS
-    sim.server.cache_lag = dice.choice([0, 0, 2])
-    sim.hook.answer = scene.answer
-    sim.advance(dice.random())
+def _set_up(story):
+    sim, rng, record = story.sim, story.rng, story.record
+    story.storm_ends_at = STORM_SECONDS
+    sim.server.cache_lag = rng.choice([0, 0, 2])
+    sim.hook.answer = story.answer
+    sim.advance(rng.random())
     for name in (*NODES, "spare"):
-        sim.kubelets.add(name, uses_lease=dice.random() < 0.85)
+        sim.kubelets.add(name, uses_lease=rng.random() < 0.85)
     for index, name in enumerate(PODS):
-        sim.add(generators.pod(dice, name, NODES[index % 3]))
-    if dice.random() < 0.3:
-        changes.change_policy(scene)
-    if scene.theme.workload:
-        scene.theme.workload(scene)
-    scene.tell(
-        f"theme {scene.theme.name!r}, links up to {scene.slowest_link}s, admission {record.admission_seconds}s, "
+        sim.add(generators.pod(rng, name, NODES[index % 3]))
+    if rng.random() < 0.3:
+        changes.change_policy(story)
+    if story.theme.workload:
+        story.theme.workload(story)
+    story.log(
+        f"theme {story.theme.name!r}, links up to {story.slowest_link}s, admission {record.admission_seconds}s, "
         f"the hook {'fails' if record.is_hook_dead else 'answers'} in {record.hook_seconds}s, "
         f"failure policy {'evict' if record.evicts_on_hook_failure else 'hold'}"
     )
-    for executable in (EVICTOR, TAINTER, *scene.theme.paired):
-        scene.start(executable)
-    if scene.theme.workload:
-        sim.advance(RECOVERY_SECONDS + STORE_SECONDS + record.requests_seconds + dice.random())
-        scene.storm_ends_at += sim.now
-    if dice.random() < 0.5:
-        changes.kill_kubelet(scene)
+    for executable in (EVICTOR, TAINTER, *story.theme.replicated):
+        story.start(executable)
+    if story.theme.workload:
+        sim.advance(RECOVERY_SECONDS + STORE_SECONDS + record.requests_seconds + rng.random())
+        story.storm_ends_at += sim.now
+    if rng.random() < 0.5:
+        changes.kill_kubelet(story)
 
 
-def _storm(scene):
-    share = sum(scene.theme.weights.values()) / 5 / sum(MOVES.values()) or 1
-    weights = {move: scene.theme.weights.get(move.__name__, 0) + usual * share for move, usual in MOVES.items()}
-    if scene.theme.workload and scene.dice.random() < 0.5:
+def _storm(story):
+    share = sum(story.theme.weights.values()) / 5 / sum(MOVES.values()) or 1
+    weights = {move: story.theme.weights.get(move.__name__, 0) + usual * share for move, usual in MOVES.items()}
+    if story.theme.workload and story.rng.random() < 0.5:
         weights = {move: weight for move, weight in weights.items() if move in _HARMLESS}
-    while scene.sim.now < scene.storm_ends_at:
+    while story.sim.now < story.storm_ends_at:
         # Stopping when a hook is asked or a pod is marked aims the next move at an eviction under way.
-        has_begun = functools.partial(scene.witness.has_stepped_since, scene.witness.eviction_steps())
-        is_aimed = scene.dice.random() < 0.5
-        scene.sim.loop.run_to(scene.sim.now + scene.dice.expovariate(1 / 1.3), has_begun if is_aimed else None)
-        for move in scene.dice.choices(list(weights), list(weights.values()), k=scene.dice.choice([1, 1, 2, 3])):
-            move(scene)
-            scene.sim.advance(1e-5)  # The oracle needs an order, even for a change that the next move undoes.
+        has_begun = functools.partial(story.observer.has_stepped_since, story.observer.eviction_steps())
+        is_aimed = story.rng.random() < 0.5
+        story.sim.loop.run_to(story.sim.now + story.rng.expovariate(1 / 1.3), has_begun if is_aimed else None)
+        for move in story.rng.choices(list(weights), list(weights.values()), k=story.rng.choice([1, 1, 2, 3])):
+            move(story)
+            story.sim.advance(1e-5)  # The oracle needs an order, even for a change that the next move undoes.
 
 
-def _calm(scene):
-    scene.sim.until(lambda: not scene.faults)
-    scene.tell("calm")
-    scene.sim.advance(1)
-    omissions = _settle(scene)
+def _calm(story):
+    story.sim.until(lambda: not story.faults)
+    story.log("calm")
+    story.sim.advance(1)
+    omissions = _settle(story)
     # A delete or an eviction whose connection broke can still be on its way, and must by now be harmless.
-    for call in scene.sim.requests(resource="pods", status=0):
+    for call in story.sim.requests(resource="pods", status=0):
         if call.verb in ("delete", "create"):
-            scene.sim.server.handle(replace(call, sent_at=scene.sim.now))
+            story.sim.server.handle(replace(call, sent_at=story.sim.now))
     return omissions
 
 
-def _settle(scene):
-    deadline = scene.sim.now + LONGEST_CALM_SECONDS
-    while (omissions := checks.omissions(scene.witness.update(), scene.sim.now)) and scene.sim.now < deadline:
-        scene.sim.advance(1)
+def _settle(story):
+    deadline = story.sim.now + LONGEST_CALM_SECONDS
+    while (
+        omissions := checks.liveness_violations(story.observer.update(), story.sim.now)
+    ) and story.sim.now < deadline:
+        story.sim.advance(1)
     return omissions

@@ -24,7 +24,7 @@ class Theme(NamedTuple):
     name: str
     weights: dict
     """By the name of a move. The other moves share one part in six."""
-    paired: tuple = (EVICTOR,)
+    replicated: tuple = (EVICTOR,)
     """The executables that have two replicas and an election, and that faults are aimed at. Others run once."""
     watches: tuple = ((), ("nodes",), ("pods",), ("leases",), ("evictionpolicies",))
     targets: tuple = TARGETS

@@ -25,85 +25,85 @@ _WITH_UNKNOWN_FIELDS = (
 )
 
 
-def sharded_database(scene):
+def sharded_database(story):
     """Poolers share the database's labels, as CloudNativePG's do. One member may have outlived its Node."""
-    dice = scene.dice
-    for name in ("pooler-0", "pooler-1", *dice.choice([(), ("db-3", "db-4", "db-5")])):
-        _add_pod(scene, name, dice.choice([*scene.nodes, "spare"]))
-    if dice.random() < 0.3:
-        scene.sim.add(generators.pod(dice, "db-6", "deleted"))
-    scene.sim.add_policy(
-        "databases", **generators.BY_LABEL | {"groupByLabel": dice.choice(["cluster", "cluster,shard"])}
+    rng = story.rng
+    for name in ("pooler-0", "pooler-1", *rng.choice([(), ("db-3", "db-4", "db-5")])):
+        _add_pod(story, name, rng.choice([*story.nodes, "spare"]))
+    if rng.random() < 0.3:
+        story.sim.add(generators.pod(rng, "db-6", "deleted"))
+    story.sim.add_policy(
+        "databases", **generators.BY_LABEL | {"groupByLabel": rng.choice(["cluster", "cluster,shard"])}
     )
-    scene.record.hook_seconds = dice.choice([0.001, 1.5, 3])
+    story.record.hook_seconds = rng.choice([0.001, 1.5, 3])
 
 
-def backups(scene):
+def backups(story):
     """The hook vetoes a pod for an hour while its backup runs."""
-    for name in scene.dice.sample(scene.pods, 3):
-        scene.sim.patch("pods", name, {"metadata": {"annotations": {"backup": "running"}}})
-    scene.sim.add_policy("everything", priority=2)
-    scene.record.hook_seconds = scene.dice.choice([0.001, 1.5])
+    for name in story.rng.sample(story.pods, 3):
+        story.sim.patch("pods", name, {"metadata": {"annotations": {"backup": "running"}}})
+    story.sim.add_policy("everything", priority=2)
+    story.record.hook_seconds = story.rng.choice([0.001, 1.5])
 
 
-def two_policies(scene):
+def two_policies(story):
     for name in ("first", "second"):
-        scene.sim.add_policy(name, **scene.dice.choice([*generators.POLICIES, {}, {}]))
+        story.sim.add_policy(name, **story.rng.choice([*generators.POLICIES, {}, {}]))
 
 
-def delete_webhook(scene):
+def delete_webhook(story):
     """It takes longer than a busy pod stays unchanged."""
-    scene.record.admission_seconds = 2 * scene.busy_period
-    scene.sim.add_webhook("delete", scene.record.admission_seconds)
-    if scene.dice.random() < 0.3:
-        scene.sim.add_policy("budgets", respectDisruptionBudgets=True)
+    story.record.admission_seconds = 2 * story.busy_period
+    story.sim.add_webhook("delete", story.record.admission_seconds)
+    if story.rng.random() < 0.3:
+        story.sim.add_policy("budgets", respectDisruptionBudgets=True)
 
 
-def slow_webhook(scene):
+def slow_webhook(story):
     """One that hangs for 10 s and then fails open takes as long as an approval lasts."""
-    scene.record.admission_seconds = scene.dice.choice([2, 10, 10])
-    scene.sim.add_webhook(scene.dice.choice(["status", "status", "delete"]), scene.record.admission_seconds)
+    story.record.admission_seconds = story.rng.choice([2, 10, 10])
+    story.sim.add_webhook(story.rng.choice(["status", "status", "delete"]), story.record.admission_seconds)
 
 
-def evict_on_failure(scene):
-    scene.record.evicts_on_hook_failure = True
+def evict_on_failure(story):
+    story.record.evicts_on_hook_failure = True
     for index in range(3, 9):
-        _add_pod(scene, f"web-{index}", scene.dice.choice(scene.nodes))
+        _add_pod(story, f"web-{index}", story.rng.choice(story.nodes))
 
 
-def crowd(scene):
+def crowd(story):
     """Hundreds of pods on more nodes than may lose them at full speed. Their hook may be dead throughout."""
-    dice, record = scene.dice, scene.record
-    scene.nodes += ["d", "e"]
-    for name in ("d", "e", *(f"idle-{index}" for index in range(dice.choice([0, 0, 0, 24])))):
-        scene.sim.kubelets.add(name)
-    for index in range(3, dice.choice([200, 200, 300])):
-        _add_pod(scene, f"web-{index}", dice.choice(scene.nodes))
-    if dice.random() < 0.4:
+    rng, record = story.rng, story.record
+    story.nodes += ["d", "e"]
+    for name in ("d", "e", *(f"idle-{index}" for index in range(rng.choice([0, 0, 0, 24])))):
+        story.sim.kubelets.add(name)
+    for index in range(3, rng.choice([200, 200, 300])):
+        _add_pod(story, f"web-{index}", rng.choice(story.nodes))
+    if rng.random() < 0.4:
         record.is_hook_dead = record.evicts_on_hook_failure = True
-        record.hook_seconds = dice.choice([0.001, 2])
+        record.hook_seconds = rng.choice([0.001, 2])
 
 
-def operators(scene):
+def operators(story):
     """A static pod, our own replicas, pods with volumes, virtual machines, and a manager in another namespace."""
-    sim, dice = scene.sim, scene.dice
-    _add_fixed_pod(scene, "haproxy-0", {"metadata": {"annotations": {"kubernetes.io/config.mirror": "5f3a"}}})
+    sim, rng = story.sim, story.rng
+    _add_fixed_pod(story, "haproxy-0", {"metadata": {"annotations": {"kubernetes.io/config.mirror": "5f3a"}}})
     for name in (EVICTOR, TAINTER):
-        metadata = {"namespace": dice.choice([OWN_NAMESPACE, "default"]), "labels": {"app.kubernetes.io/name": name}}
-        _add_fixed_pod(scene, f"{name}-0", {"metadata": metadata})
-    _add_volumes(scene)
-    _add_virtual_machines(scene)
+        metadata = {"namespace": rng.choice([OWN_NAMESPACE, "default"]), "labels": {"app.kubernetes.io/name": name}}
+        _add_fixed_pod(story, f"{name}-0", {"metadata": metadata})
+    _add_volumes(story)
+    _add_virtual_machines(story)
     local_storage = {"action": "Hold", "match": {"localStorage": True}}
-    spec = dice.choice([local_storage, local_storage, {"action": "Hold"}, *_WITH_UNKNOWN_FIELDS])
+    spec = rng.choice([local_storage, local_storage, {"action": "Hold"}, *_WITH_UNKNOWN_FIELDS])
     sim.add_policy("sample", priority=10, **spec)
-    if dice.random() < 0.5:
+    if rng.random() < 0.5:
         settings = Settings(pod_selector="team=other")
         other = sim.start_taint_manager(settings, namespace="other", identity="other-manager", leader_elect=False)
         other.link.latency = 0.2  # If the two ever fight over a condition, this keeps the story short.
 
 
-def _add_volumes(scene):
-    sim = scene.sim
+def _add_volumes(story):
+    sim = story.sim
     sim.patch("nodes", "a", {"metadata": {"labels": {_ZONE_KEY: "eu-west-1a"}}})
     volume, claim = objects.local_volume("zonal", "a", claim="zonal")
     in_zone = {"matchExpressions": [{"key": _ZONE_KEY, "operator": "In", "values": ["eu-west-1a"]}]}
@@ -114,16 +114,16 @@ def _add_volumes(scene):
     }
     for manifest in (merged(volume, {"spec": zonal}), claim, *objects.local_volume("local", "a", claim="local")):
         sim.create(manifest)
-    for index, (volume, is_read_only) in enumerate(scene.dice.sample(_VOLUMES, 3)):
+    for index, (volume, is_read_only) in enumerate(story.rng.sample(_VOLUMES, 3)):
         mount = {"name": volume["name"], "mountPath": "/mnt", "readOnly": is_read_only}
         spec = {"nodeName": "a", "volumes": [volume], "containers": [{"name": "main", "volumeMounts": [mount]}]}
-        _add_fixed_pod(scene, f"mounter-{index}", {"spec": spec})
+        _add_fixed_pod(story, f"mounter-{index}", {"spec": spec})
 
 
-def _add_virtual_machines(scene):
+def _add_virtual_machines(story):
     """A webhook like KubeVirt's refuses a real eviction, but takes it as the signal to move the guest."""
-    sim, selector = scene.sim, {"matchLabels": {"app": "virt-launcher"}}
-    dry_run_status = scene.dice.choice([429, None])
+    sim, selector = story.sim, {"matchLabels": {"app": "virt-launcher"}}
+    dry_run_status = story.rng.choice([429, None])
 
     def migrate(call):
         if call.params.get("dryRun"):
@@ -133,20 +133,20 @@ def _add_virtual_machines(scene):
         sim.server.handle(replace(call, verb="delete", subresource="", params={}, body={}))
         return 429
 
-    _add_fixed_pod(scene, "virt-launcher-0", {})
+    _add_fixed_pod(story, "virt-launcher-0", {})
     sim.add_policy("machines", priority=20, match={"podSelector": selector}, respectDisruptionBudgets=True)
     sim.add_webhook(
         "eviction", refuses=migrate, selects=lambda pod: pod["metadata"]["labels"]["app"] == "virt-launcher"
     )
-    if scene.dice.random() < 0.5:
+    if story.rng.random() < 0.5:
         sim.create({"kind": "PodDisruptionBudget", "metadata": {"name": "machines"}, "spec": {"selector": selector}})
 
 
-def _add_pod(scene, name, node):
-    scene.sim.add(generators.pod(scene.dice, name, node))
-    scene.pods.append(name)
+def _add_pod(story, name, node):
+    story.sim.add(generators.pod(story.rng, name, node))
+    story.pods.append(name)
 
 
-def _add_fixed_pod(scene, name, patch):
+def _add_fixed_pod(story, name, patch):
     """No move edits or replaces it."""
-    scene.sim.add(merged(generators.pod(scene.dice, name, scene.dice.choice(scene.nodes)), patch))
+    story.sim.add(merged(generators.pod(story.rng, name, story.rng.choice(story.nodes)), patch))

@@ -33,31 +33,31 @@ BUILTIN = Side(our_tainter=False, our_evictor=False)
 
 
 @dataclass(frozen=True)
-class Seen:
+class Observation:
     """What happened, and whether it keeps the row's rule."""
 
     text: str
     holds: bool
 
-    def about(self, subject: str) -> "Seen":
-        return Seen(f"{subject}: {self.text}", self.holds)
+    def about(self, subject: str) -> "Observation":
+        return Observation(f"{subject}: {self.text}", self.holds)
 
-    def __and__(self, other: "Seen") -> "Seen":
-        return Seen(f"{self.text}; {other.text}", self.holds and other.holds)
+    def __and__(self, other: "Observation") -> "Observation":
+        return Observation(f"{self.text}; {other.text}", self.holds and other.holds)
 
 
-def timed(what: str, at: float | None, *, due: float, slack: float = SLACK_SECONDS) -> Seen:
+def timed(what: str, at: float | None, *, due: float, slack: float = SLACK_SECONDS) -> Observation:
     if at is None:
-        return Seen(f"not {what}", holds=False)
-    return Seen(f"{what} at {at:.1f} s", due <= at < due + slack)
+        return Observation(f"not {what}", holds=False)
+    return Observation(f"{what} at {at:.1f} s", due <= at < due + slack)
 
 
 def listed(things: Sequence[str] | set[str]) -> str:
     return ", ".join(sorted(each.removeprefix("node.kubernetes.io/") for each in things)) or "none"
 
 
-class Scene:
-    """Unless told otherwise, it acts on a node and a pod that bear the scene's own name."""
+class Scenario:
+    """Unless told otherwise, it groups on a node and a pod that bear the scenario's own name."""
 
     def __init__(self, cluster: Cluster, side: Side, name: str) -> None:
         self.cluster = cluster
@@ -177,19 +177,19 @@ class Scene:
         self.eventually(find, until=until)
         return find()
 
-    def evicted(self, name: str = "", *, due: float, slack: float = SLACK_SECONDS, patience: float = 0) -> Seen:
+    def evicted(self, name: str = "", *, due: float, slack: float = SLACK_SECONDS, patience: float = 0) -> Observation:
         """`patience` watches for longer than the rule allows, to report how late a late eviction is."""
         deletion = self.deletion(name, until=due + slack + patience)
         if deletion is None:
-            return Seen(f"still there at {self.now():.0f} s", holds=False)
+            return Observation(f"still there at {self.now():.0f} s", holds=False)
         return timed("evicted", self.when(deletion), due=due, slack=slack)
 
-    def stays(self, name: str = "", *, until: float) -> Seen:
+    def stays(self, name: str = "", *, until: float) -> Observation:
         if deletion := self.deletion(name, until=until):
-            return Seen(f"evicted at {self.when(deletion):.1f} s", holds=False)
+            return Observation(f"evicted at {self.when(deletion):.1f} s", holds=False)
         if any(objects.condition_of(each.response or {}, "DisruptionTarget") for each in self.writes_to_pod(name)):
-            return Seen("stays, but was marked", holds=False)
-        return Seen("stays", holds=True)
+            return Observation("stays, but was marked", holds=False)
+        return Observation("stays", holds=True)
 
     def node_versions(self, node: str = "") -> list[tuple[float, Json]]:
         """The node after each write by a controller since the clock started."""
@@ -208,11 +208,11 @@ class Scene:
         self.eventually(lambda: find() is not None, until=until)
         return find()
 
-    def event(self, reason: str, message: str, *, kind: str = "Pod", until: float) -> Seen:
+    def event(self, reason: str, message: str, *, kind: str = "Pod", until: float) -> Observation:
         def find() -> list[Json]:
             wanted, events = (kind, reason, message), self.cluster.events(self.name)
             return [e for e in events if (e["involvedObject"]["kind"], e["reason"], e["message"]) == wanted]
 
         if not self.eventually(find, until=until):
-            return Seen(f"no such {reason} event", holds=False)
-        return Seen(f"{find()[0]['type']} {reason} on the {kind}", holds=True)
+            return Observation(f"no such {reason} event", holds=False)
+        return Observation(f"{find()[0]['type']} {reason} on the {kind}", holds=True)

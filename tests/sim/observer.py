@@ -11,7 +11,7 @@ from tests.oracle.rules import OWN_NAMESPACE, no_execute
 FLAGS_URL = "http://hook.invalid"
 
 
-class Witness:
+class Observer:
     def __init__(self, sim, record):
         self._sim = sim
         self._read = 0
@@ -45,11 +45,11 @@ class Witness:
                 record.uninstalls += [at] * self._is_uninstalling
             elif resource == "evictionpolicies":
                 spec = old["spec"] | {LOST: True} if self._is_uninstalling else new and new["spec"]
-                record.note_policy(metadata["name"], spec, when)
+                record.add_policy_version(metadata["name"], spec, when)
             elif resource == "configmaps" and metadata["namespace"] == OWN_NAMESPACE:
-                record.note_config_map(metadata["name"], new, when)
+                record.add_config_map_version(metadata["name"], new, when)
             elif resource == "leases" and call:
-                record.note_holder(metadata["name"], new["spec"].get("holderIdentity"), when)
+                record.add_lease_holder(metadata["name"], new["spec"].get("holderIdentity"), when)
         self._read = len(history)
         return record
 
@@ -67,7 +67,7 @@ class Witness:
             executable = executable_of(call.user)
             if call.is_write and call.resource != "leases" and executable in record.holders:
                 record.writes.append((executable, _sender(call)))
-        record.note_node_reads(
+        record.add_node_reads(
             (call.user, "refused" if call.status == 410 else call.verb, call.at)
             for call in self._sim.requests(resource="nodes")
             if executable_of(call.user) == EVICTOR and call.verb in ("list", "watch") and call.at is not None

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import specimens
+from benchmarks import manifests
 from benchmarks.etcd import Etcd
 from kubesandbox import objects
 from kubesandbox.audit import ADMIN_USER
@@ -29,7 +29,7 @@ _AUDIT_POLICY = {
 _PODS = "/registry/pods/default/"
 _NODES = "/registry/minions/"
 _LEASES = "/registry/leases/kube-node-lease/"
-_MODEL = 99_999
+_TEMPLATE_NUMBER = 99_999
 _APPS = 1000
 
 
@@ -37,8 +37,8 @@ def node_name(number: int) -> str:
     return f"node-{number:05}"
 
 
-class Seat(NamedTuple):
-    """Where a pod runs, and for how many seconds it tolerates `specimens.EVICT`."""
+class Placement(NamedTuple):
+    """Where a pod runs, and for how many seconds it tolerates `manifests.EVICT`."""
 
     node: int
     slot: int
@@ -49,15 +49,15 @@ class Seat(NamedTuple):
         return f"web-{self.node:05}-{self.slot:03}"
 
 
-def seats_on(nodes: Iterable[int], pods_per_node: int) -> list[Seat]:
-    return [Seat(node, slot) for node in nodes for slot in range(pods_per_node)]
+def placements_on(nodes: Iterable[int], pods_per_node: int) -> list[Placement]:
+    return [Placement(node, slot) for node in nodes for slot in range(pods_per_node)]
 
 
-class _Mould(NamedTuple):
+class _Template(NamedTuple):
     stored: bytes
     uid: str
 
-    def cast(self, names: Mapping[str, str]) -> bytes:
+    def copy(self, names: Mapping[str, str]) -> bytes:
         """A copy with a new UID. Protobuf stores lengths, so each name must be as long as the one it replaces."""
         stored = self.stored
         for old, new in {self.uid: str(uuid.uuid4()), **names}.items():
@@ -67,36 +67,38 @@ class _Mould(NamedTuple):
         return stored
 
 
-class Stage:
+class Environment:
     def __init__(self, cluster: Cluster, etcd: Etcd, health_seconds: int) -> None:
         self.cluster = cluster
         self._etcd = etcd
         self._health_seconds = health_seconds
-        self._moulds: dict[int | None, _Mould] = {}
+        self._templates: dict[int | None, _Template] = {}
         self.pod_bytes = 0
         """The size of one pod as JSON."""
 
-    def load(self, zones: Sequence[str], seats: Sequence[Seat]) -> None:
+    def load(self, zones: Sequence[str], placements: Sequence[Placement]) -> None:
         """`zones` holds one letter for each node."""
-        cluster, model = self.cluster, node_name(_MODEL)
-        self._moulds = {deadline: self._pod_mould(deadline) for deadline in {seat.deadline for seat in seats}}
-        uid = objects.uid_of(cluster.create(specimens.node(model, "zone-x")))
+        cluster, model = self.cluster, node_name(_TEMPLATE_NUMBER)
+        self._templates = {
+            deadline: self._pod_template(deadline) for deadline in {placement.deadline for placement in placements}
+        }
+        uid = objects.uid_of(cluster.create(manifests.node(model, "zone-x")))
         cluster.untaint(model, objects.NOT_READY, effect="NoSchedule")
         node = self._take(_NODES + model, uid)
         lease = self._take(_LEASES + model, objects.uid_of(cluster.create(objects.lease(model))))
         cluster.apiserver.kill()
         names = {node_name(number): f"zone-{zone}" for number, zone in enumerate(zones)}
-        self._etcd.put((_NODES + name, node.cast({model: name, "zone-x": zone})) for name, zone in names.items())
-        self._etcd.put((_LEASES + name, lease.cast({model: name})) for name in names)
-        revision = self._etcd.put(map(self._pod, seats))
+        self._etcd.put((_NODES + name, node.copy({model: name, "zone-x": zone})) for name, zone in names.items())
+        self._etcd.put((_LEASES + name, lease.copy({model: name})) for name in names)
+        revision = self._etcd.put(map(self._pod, placements))
         cluster.restart_apiserver()
         self._wait_cached(revision)
-        self.pod_bytes = len(cluster.api.http.get(f"/api/v1/namespaces/default/pods/{seats[-1].name}").content)
+        self.pod_bytes = len(cluster.api.http.get(f"/api/v1/namespaces/default/pods/{placements[-1].name}").content)
 
-    def replace(self, seats: Sequence[Seat]) -> None:
-        """Put new, running pods in these seats."""
-        self._etcd.delete(_PODS + seat.name for seat in seats)
-        self._wait_cached(self._etcd.put(map(self._pod, seats)))
+    def replace(self, placements: Sequence[Placement]) -> None:
+        """Put new, running pods in these placements."""
+        self._etcd.delete(_PODS + placement.name for placement in placements)
+        self._wait_cached(self._etcd.put(map(self._pod, placements)))
 
     def taint(self, nodes: Iterable[int], key: str | None) -> None:
         """Make this the nodes' only taint, in one request each."""
@@ -109,32 +111,32 @@ class Stage:
         requests = self.cluster.audit(verb="delete", user=user, resource="pods")
         return {request.name: request.answered_at for request in reversed(requests) if request.succeeded}
 
-    def _pod_mould(self, deadline: int | None) -> _Mould:
-        name = Seat(_MODEL, 999).name
-        manifest = specimens.pod(
+    def _pod_template(self, deadline: int | None) -> _Template:
+        name = Placement(_TEMPLATE_NUMBER, 999).name
+        manifest = manifests.pod(
             name,
-            node_name(_MODEL),
-            app=_app(_MODEL),
-            owner_uid=_owner_uid(_MODEL),
+            node_name(_TEMPLATE_NUMBER),
+            app=_app(_TEMPLATE_NUMBER),
+            owner_uid=_owner_uid(_TEMPLATE_NUMBER),
             deadline=deadline,
             health_seconds=self._health_seconds,
         )
         return self._take(_PODS + name, objects.uid_of(self.cluster.create(manifest)))
 
-    def _take(self, key: str, uid: str) -> _Mould:
-        mould = _Mould(self._etcd.get(key), uid)
+    def _take(self, key: str, uid: str) -> _Template:
+        template = _Template(self._etcd.get(key), uid)
         self._etcd.delete([key])
-        return mould
+        return template
 
-    def _pod(self, seat: Seat) -> tuple[str, bytes]:
-        app = (seat.node * 31 + seat.slot) % _APPS
+    def _pod(self, placement: Placement) -> tuple[str, bytes]:
+        app = (placement.node * 31 + placement.slot) % _APPS
         names = {
-            Seat(_MODEL, 999).name: seat.name,
-            node_name(_MODEL): node_name(seat.node),
-            _app(_MODEL): _app(app),
-            _owner_uid(_MODEL): _owner_uid(app),
+            Placement(_TEMPLATE_NUMBER, 999).name: placement.name,
+            node_name(_TEMPLATE_NUMBER): node_name(placement.node),
+            _app(_TEMPLATE_NUMBER): _app(app),
+            _owner_uid(_TEMPLATE_NUMBER): _owner_uid(app),
         }
-        return _PODS + seat.name, self._moulds[seat.deadline].cast(names)
+        return _PODS + placement.name, self._templates[placement.deadline].copy(names)
 
     def _wait_cached(self, revision: int) -> None:
         query = {"fieldSelector": "spec.nodeName=-", "resourceVersion": "0"}
@@ -147,7 +149,9 @@ class Stage:
 
 
 @contextlib.contextmanager
-def staged(zones: Sequence[str], seats: Sequence[Seat], *, health_seconds: int = 300) -> Iterator[Stage]:
+def environment(
+    zones: Sequence[str], placements: Sequence[Placement], *, health_seconds: int = 300
+) -> Iterator[Environment]:
     """`health_seconds` is how long every pod tolerates the health taints."""
     for package in ("hooks", "kubeloop", "nodelifecycle", "taintmanager"):  # As an installation does.
         compileall.compile_dir(Path(__file__).parent.with_name(package), quiet=1)
@@ -158,9 +162,9 @@ def staged(zones: Sequence[str], seats: Sequence[Seat], *, health_seconds: int =
             Cluster(audit=True, apiserver_flags=[f"--audit-policy-file={policy.name}"]) as cluster,
             contextlib.closing(Etcd(cluster.folder)) as etcd,
         ):
-            stage = Stage(cluster, etcd, health_seconds)
-            stage.load(zones, seats)
-            yield stage
+            env = Environment(cluster, etcd, health_seconds)
+            env.load(zones, placements)
+            yield env
 
 
 def _app(number: int) -> str:

@@ -1,4 +1,4 @@
-"""What the moves of one story share: the cluster, the dice, the replicas, the hook's mood and the faults under way."""
+"""What the moves of one story share: the cluster, the rng, the replicas, the hook's mood and the faults under way."""
 
 import math
 from collections import Counter
@@ -10,8 +10,8 @@ from nodelifecycle.settings import Settings as TainterSettings
 from taintmanager.settings import HookSpec, Settings
 from tests.oracle import generators
 from tests.oracle.record import EVICTOR, TAINTER, Fault, Record
+from tests.sim.observer import FLAGS_URL, Observer
 from tests.sim.standins import HANG, Slow
-from tests.sim.witness import FLAGS_URL, Witness
 
 NODES = ("a", "b", "c")
 PODS = ("db-0", "db-1", "db-2", "web-0", "web-1", "web-2")
@@ -20,11 +20,11 @@ HOOK_TIMEOUT_SECONDS = 4
 TIMING = Timing(lease_duration=4, renew_deadline=3.5, retry_period=2)
 
 
-class Scene:
-    def __init__(self, sim, dice, theme):
+class StoryContext:
+    def __init__(self, sim, rng, theme):
         self.theme = theme
         self.sim = sim
-        self.dice = dice
+        self.rng = rng
         self.lines = []
         self.counts = Counter()
         self.nodes = list(NODES)
@@ -35,23 +35,23 @@ class Scene:
         self.faults = []
         """The faults that are under way."""
         # Heartbeats and probes cost the most, so they are slow where no story depends on them.
-        grace = 8 if TAINTER in theme.paired else 40
+        grace = 8 if TAINTER in theme.replicated else 40
         sim.kubelets.heartbeat_seconds = grace / 3.2
         period = 1 if "flip_readiness" in theme.weights else grace / 4
         self.tainter_settings = TainterSettings(period, grace, node_eviction_rate=2)
         self.replicas = {EVICTOR: [], TAINTER: []}
-        self.slowest_link = dice.choice([0.002, 0.02, 0.2])
+        self.slowest_link = rng.choice([0.002, 0.02, 0.2])
         self.busy_period = max(0.05, 10 * self.slowest_link)
         self.record = Record(grace, SETTLE_SECONDS, round_trip_seconds=2 * self.slowest_link, hook_seconds=0.001)
-        self.record.evicts_on_hook_failure = dice.random() < 0.2
-        self.witness = Witness(sim, self.record)
+        self.record.evicts_on_hook_failure = rng.random() < 0.2
+        self.observer = Observer(sim, self.record)
 
-    def tell(self, text, kind=None):
+    def log(self, text, kind=None):
         self.lines.append((self.sim.now, text))
         if kind:
             self.counts[kind] += 1
 
-    def note_fault(self, seconds, harms="requests"):
+    def record_fault(self, seconds, harms="requests"):
         """Tell the oracle that taint-manager is harmed from now on, so that it does not expect the usual speed."""
         self.record.faults.append(Fault(self.sim.now, self.sim.now + seconds, harms))
 
@@ -60,48 +60,48 @@ class Scene:
 
         def end():
             self.faults.remove(what)
-            self.tell(f"over: {what}")
+            self.log(f"over: {what}")
             repair()
 
         self.faults.append(what)
-        usual = self.dice.choice([0.5, 2, 5, 8, 15]) * self.dice.uniform(0.9, 1.2)
+        usual = self.rng.choice([0.5, 2, 5, 8, 15]) * self.rng.uniform(0.9, 1.2)
         seconds = seconds or min(usual, max(0.5, self.storm_ends_at + 6 - self.sim.now))
         self.sim.network.later(seconds, end)
         return seconds
 
     def answer(self, review):
         pod = review.pod
-        opinion = approve()
+        answer = approve()
         if not generators.approves(pod.labels, pod.annotations, review.group and review.group.ready):
-            opinion = veto("no", retry_after_seconds=3600 if pod.annotations.get("backup") == "running" else 3)
+            answer = veto("no", retry_after_seconds=3600 if pod.annotations.get("backup") == "running" else 3)
         if self.record.is_hook_dead:
             return Slow(self.record.hook_seconds, HookError("no answer"))
         match self.hook_trouble:
             case "slow":
-                return Slow(self.dice.uniform(0, 3.9), opinion)
+                return Slow(self.rng.uniform(0, 3.9), answer)
             case "fickle":
                 return veto("not now", retry_after_seconds=1)
             case "failing":
                 return HookError("status 500")
             case "hanging":
                 return HANG
-            case "flaky" if self.dice.random() < 0.7:
-                return Slow(self.dice.uniform(0, 1), HookError("status 500"))
+            case "flaky" if self.rng.random() < 0.7:
+                return Slow(self.rng.uniform(0, 1), HookError("status 500"))
             case "overloaded":
                 return NotReached("the plugin has no free thread")
-        return Slow(self.record.hook_seconds, opinion)
+        return Slow(self.record.hook_seconds, answer)
 
     def start(self, executable):
-        skew = self.dice.choice([0, 0, 0, 0.4, -0.4, 0.9, -0.9, 30, -3600])
-        options = {"timing": TIMING, "skew": skew, "leader_elect": executable in self.theme.paired}
+        skew = self.rng.choice([0, 0, 0, 0.4, -0.4, 0.9, -0.9, 30, -3600])
+        options = {"timing": TIMING, "skew": skew, "leader_elect": executable in self.theme.replicated}
         if executable == EVICTOR:
             failure_policy = "evict" if self.record.evicts_on_hook_failure else "hold"
             hook = HookSpec(url=FLAGS_URL, timeout=HOOK_TIMEOUT_SECONDS, failure_policy=failure_policy)
             replica = self.sim.start_taint_manager(Settings(hook=hook, settle_period=SETTLE_SECONDS), **options)
-            self.note_fault(0)
+            self.record_fault(0)
         else:
             replica = self.sim.start_node_lifecycle(self.tainter_settings, **options)
-        replica.link.latency = lambda: self.slowest_link * self.dice.random() ** 3
+        replica.link.latency = lambda: self.slowest_link * self.rng.random() ** 3
         self.replicas[executable].append(replica)
         self.record.fresh_starts.append((replica.identity, self.sim.now))
-        self.tell(f"start {replica.identity}, its clock off by {skew}s")
+        self.log(f"start {replica.identity}, its clock off by {skew}s")

@@ -41,14 +41,14 @@ class Replica:
     process: Service
     link: Proxy
     hook: HookServer | None
-    is_troubled: bool = False
+    has_fault: bool = False
 
 
-class Stage:
+class Environment:
     def __init__(self, cluster: Cluster, changes: history.History) -> None:
         self.cluster = cluster
         self.history = changes
-        self.notes = evidence.Notes(_GRACE_SECONDS, _SETTLE_SECONDS)
+        self.fault_log = evidence.FaultLog(_GRACE_SECONDS, _SETTLE_SECONDS)
         self.replicas: list[Replica] = []
         self.counts: Counter[str] = Counter()
         self.lines: list[str] = []
@@ -56,11 +56,11 @@ class Stage:
         self.hook_asked = threading.Event()
         self.last_review: Json | None = None
         self._serials = count(1)
-        self._hook_dice = Random(0)
+        self._hook_rng = Random(0)
         cluster.create(definition())
         self.kubelets = cluster.kubelets(*NODES, SPARE, heartbeat_seconds=1)
 
-    def tell(self, text: str, kind: str = "") -> None:
+    def log(self, text: str, kind: str = "") -> None:
         self.lines.append(f"{time.time():.3f}  {text}")
         if kind:
             self.counts[kind] += 1
@@ -75,8 +75,8 @@ class Stage:
         else:
             flags = [f"--node-monitor-grace-period={_GRACE_SECONDS}s", "--node-monitor-period=1s"]
             flags += ["--node-eviction-rate=2"]
-        self.tell(f"start {user}")
-        self.notes.fresh_starts.append((user, time.time()))
+        self.log(f"start {user}")
+        self.fault_log.fresh_starts.append((user, time.time()))
         process = self.cluster.start(executable, *flags, *_ELECTION, user=user, proxy=link)
         self.replicas.append(Replica(executable, user, process, link, hook))
         return self.replicas[-1]
@@ -96,7 +96,7 @@ class Stage:
         revision = self.history.catch_up()
         time.sleep(0.2)  # An audit entry is written just after its change.
         changes = [change for change in self.history.changes if change.revision <= revision]
-        return evidence.record_of(changes, self.cluster.audit(), self.notes)
+        return evidence.record_of(changes, self.cluster.audit(), self.fault_log)
 
     def keep_evidence(self) -> Path:
         """Logs only: the cluster's credentials are left behind."""
@@ -104,13 +104,13 @@ class Stage:
         for log in self.cluster.folder.glob("*.log"):
             shutil.copy(log, folder)
         (folder / "story.txt").write_text("\n".join(self.lines) + "\n")
-        (folder / "notes.json").write_text(json.dumps(asdict(self.notes)))
+        (folder / "fault-log.json").write_text(json.dumps(asdict(self.fault_log)))
         (folder / "changes.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in self.history.changes))
         return folder
 
     def _answer(self, user: str, review: Json) -> Reply:
         trouble, pod, group = self.hook_trouble, review["pod"], review["group"]
-        delay = self._hook_dice.uniform(0, _HOOK_SECONDS - 0.5) if trouble == "slow" else 0
+        delay = self._hook_rng.uniform(0, _HOOK_SECONDS - 0.5) if trouble == "slow" else 0
         if trouble in ("failing", "hanging"):
             decision, reply = "failure", Reply(status=500, delay=_HOOK_SECONDS + 1 if trouble == "hanging" else 0)
         elif trouble != "fickle" and generators.approves(pod["labels"], pod["annotations"], group and group["ready"]):
@@ -119,14 +119,14 @@ class Stage:
             decision, reply = "veto", hookserver.veto(retry_after=_VETO_SECONDS)
         now = time.time()
         answer = Answer(user, now, now + reply.delay, decision, pod["uid"], pod["labels"], _VETO_SECONDS)
-        self.notes.answers.append(answer)
+        self.fault_log.answers.append(answer)
         self.last_review = review
         self.hook_asked.set()
         return reply
 
 
 @contextmanager
-def staged() -> Iterator[Stage]:
+def environment() -> Iterator[Environment]:
     with tempfile.NamedTemporaryFile("w", prefix="taint-chaos-", suffix=".json") as policy:
         json.dump(evidence.AUDIT_POLICY, policy)
         policy.flush()
@@ -136,4 +136,4 @@ def staged() -> Iterator[Stage]:
             Cluster(audit=True, apiserver_flags=flags, etcd_flags=["--unsafe-no-fsync=false"]) as cluster,
             closing(history.History(cluster)) as changes,
         ):
-            yield Stage(cluster, changes)
+            yield Environment(cluster, changes)
