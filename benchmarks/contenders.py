@@ -15,7 +15,7 @@ TAINTER = "node-lifecycle"
 
 @contextlib.contextmanager
 def running(cluster: Cluster, contender: str, role: str, *flags: str) -> Iterator[Service]:
-    """The process's name is also that of its user and its Lease. It leaves no state for the next to inherit."""
+    """Run a controller under one name for its process, user and Lease. Afterwards, delete its Lease and ConfigMaps."""
     if contender == OURS:
         process = cluster.start(role, *flags)
     else:

@@ -54,6 +54,8 @@ def placements_on(nodes: Iterable[int], pods_per_node: int) -> list[Placement]:
 
 
 class _Template(NamedTuple):
+    """An object as etcd stores it."""
+
     stored: bytes
     uid: str
 
@@ -96,7 +98,7 @@ class Environment:
         self.pod_bytes = len(cluster.api.http.get(f"/api/v1/namespaces/default/pods/{placements[-1].name}").content)
 
     def replace(self, placements: Sequence[Placement]) -> None:
-        """Put new, running pods in these placements."""
+        """Replace these pods with running ones that have new UIDs."""
         self._etcd.delete(_PODS + placement.name for placement in placements)
         self._wait_cached(self._etcd.put(map(self._pod, placements)))
 

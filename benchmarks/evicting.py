@@ -92,7 +92,7 @@ class Evicting:
         self._round.record("eviction-requests", contender, count / len(self._plan.full))
 
     def _wait_evicted(self, user: str, placements: Sequence[Placement]) -> float:
-        """When the last write ended. Putting events off would beat a bare client that writes them as it goes."""
+        """When the last delete or event was answered. Events count because the bare client writes them too."""
         return max(*self._wait_deleted(user, placements).values(), self._wait_events(user, len(placements)))
 
     def _wait_events(self, user: str, count: int) -> float:
@@ -127,7 +127,7 @@ class Evicting:
         self._round.record("eviction-cpu", contender, cpu_seconds * 1e3)
 
     def _evict_batch(self, process: Service) -> tuple[float, float]:
-        """Pods a second, and CPU seconds for each."""
+        """Evict the batch. Returns pods a second, and CPU seconds for each pod."""
         before = meters.cpu_seconds(process)
         started = self._taint(self._plan.batch)
         ended, count = self._wait_evicted(process.name, self._plan.batch), len(self._plan.batch)

@@ -1,4 +1,4 @@
-"""The rows in which controllers only follow the cluster. All run side by side, so all get the very same events."""
+"""The rows in which controllers only watch the cluster. They run side by side, so all get the same events."""
 
 import contextlib
 import time
@@ -34,7 +34,7 @@ def follow(
     with heartbeats.running(), contextlib.ExitStack() as stack:
 
         def start(role: str, names: Collection[str]) -> dict[str, Service]:
-            # One by one, since a list that is read slowly is held for longer, which raises the peak.
+            # One at a time: a process that competes for CPU holds its first list longer, which raises its peak memory.
             started = {}
             for name in names:
                 started[name] = stack.enter_context(running(cluster, name, role))
@@ -80,7 +80,7 @@ def _cpu_seconds(processes: Mapping[str, Service]) -> dict[str, float]:
 
 
 def _wait_announced(cluster: Cluster, tainters: Collection[Service]) -> None:
-    """A new tainter writes an event for each node, the throttled one slowly. That is no cost of a heartbeat."""
+    """Wait out the `RegisteredNode` event that a new tainter writes for each node, which is no cost of heartbeats."""
 
     def is_over() -> bool:
         events = [event for tainter in tainters for event in cluster.audit(resource="events", user=tainter.name)]

@@ -1,4 +1,4 @@
-"""What the Linux kernel and py-spy say of a process."""
+"""A process's CPU time and memory, from the Linux kernel, and its profile, from py-spy."""
 
 import contextlib
 import signal
@@ -15,7 +15,7 @@ _QUIET_CORES = 0.1
 
 
 def cpu_seconds(process: Process) -> float:
-    """User and system time of all threads. /proc counts in steps of 10 ms; this is clock_getcpuclockid's clock."""
+    """User and system time of all threads, from the clock of clock_getcpuclockid(3). /proc has only 10 ms steps."""
     process.require_running()
     return time.clock_gettime(~process.pid << 3 | 2)
 

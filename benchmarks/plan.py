@@ -1,4 +1,4 @@
-"""The size of a comparison, and which nodes play which part in it."""
+"""The size of the benchmark's cluster, and which nodes and pods each row uses."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -41,7 +41,7 @@ class Plan:
 
     @property
     def batch_nodes(self) -> range:
-        """3% of the nodes, which with the other parts stays within the brake on mass eviction."""
+        """3% of the nodes: few enough that, with the other rows' nodes, the brake on mass eviction stays off."""
         return range(HELD_NODE + 1, HELD_NODE + 1 + self.nodes * 3 // 100)
 
     @property

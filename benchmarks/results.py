@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 
 BUILTIN = "built-in"
 LIFTED = "lifted"
+"""The built-in with its limit on API requests lifted."""
 BARE = "bare"
+"""A client that only makes the writes of an eviction."""
 OURS = "ours"
 ALONE = "alone"
 """The built-in evictor without the DaemonSet controller. It follows pods, but on 1.34 cannot evict them."""
@@ -23,7 +25,7 @@ class Row:
     """The row and the contender that our figure is divided by."""
     at_most: float | None = None
     at_least: float | None = None
-    """Bounds on that ratio or, with no `versus`, on our figure."""
+    """With `at_most`, the target: a bound on that ratio or, with no `versus`, on our figure."""
 
 
 TARGETS = (

@@ -27,9 +27,9 @@ _HELD_NODES = 5
 _MOST_MEGABYTES = 200
 _RENEW_DEADLINE_SECONDS = 10
 _FIXED_GROWTH_MEGABYTES = 15
-"""Connections, buffers and the bounded memory of recent events."""
+"""Growth that does not depend on the number of pods: connections, buffers and the bounded cache of recent events."""
 _KILOBYTES_PER_POD = {EVICTOR: 3, TAINTER: 1}
-"""Under twice what is needed, so that keeping all three zones' pods would fail."""
+"""Less than twice what each process needs, so that the check fails if one caches the pods of all three zones."""
 _NOTICE_SECONDS = 15
 
 
@@ -133,13 +133,13 @@ def main(
 
 
 def longest_gap(times: Sequence[float], until: float) -> float:
-    """Infinite if there are no times."""
+    """The longest pause between `times`, or from the last of them to `until`. Infinite if there are none."""
     moments = [*sorted(at for at in times if at < until), until]
     return max((later - earlier for earlier, later in itertools.pairwise(moments)), default=float("inf"))
 
 
 def _notice_check(writes: Sequence[Request], expected_at: float) -> Check:
-    """A tainter that had fallen behind would still be reading the lost nodes' last heartbeats."""
+    """Check that the tainter keeps up. One that lagged would still be reading the lost nodes' last heartbeats."""
     times = (each.answered_at for each in writes if (each.resource, each.subresource) == ("nodes", "status"))
     late = min(times, default=float("inf")) - expected_at
     claim = f"The first silent node was noticed within {_NOTICE_SECONDS} s of the grace period"

@@ -1,6 +1,6 @@
 """`python -m benchmarks.soak`: nodes fail and return over and over, a hook vetoes, and memory must stay flat.
 
-The pods are replaced after every cycle, so that whatever is remembered by UID adds up.
+The pods are replaced after every cycle, so that a leak of state kept by pod UID would show.
 """
 
 import contextlib

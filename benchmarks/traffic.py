@@ -37,7 +37,7 @@ async def _send(session: aiohttp.ClientSession, method: str, path: str, body: ob
 
 
 async def _evenly(steps: Iterable[int], rate: float, act: Callable[[int], Awaitable[None]]) -> None:
-    """One step at a time and not in bursts, which would be cheaper to follow. A backed-up server slows it down."""
+    """Start `rate` steps a second, evenly, since bursts are cheaper to watch. A slow API server lowers the rate."""
     room = asyncio.Semaphore(_CONNECTIONS)
 
     async def take(step: int) -> None:
@@ -106,7 +106,7 @@ class Heartbeats:
 
 
 def update_pods(cluster: Cluster, placements: Sequence[Placement], *, count: int, rate: float) -> None:
-    """Change an annotation of `count` pods, spread over all the placements."""
+    """Change an annotation of `count` pods, chosen evenly from `placements`."""
 
     async def run() -> None:
         async def update(step: int) -> None:

@@ -1,4 +1,4 @@
-"""A small synchronous API client. It shares no code with the controllers, so it is an independent witness of them."""
+"""A small synchronous API client. It shares no code with the controllers, so tests can use it to check them."""
 
 import ssl
 from dataclasses import dataclass

@@ -34,7 +34,7 @@ _PACKAGE_OF = {
 _PINNED = {"etcd": "3.4.16", "opa": "1.17.0", "prometheus": "2.34.0"}
 
 _Fetch = Callable[[Path, Path], None]
-"""Given a scratch folder and the final place, it fills `prefix` in the scratch folder."""
+"""Takes a scratch folder and the final path, and installs the package into `prefix` in the scratch folder."""
 
 
 def kubernetes_version() -> str:
@@ -57,17 +57,19 @@ def program(name: str) -> Path:
     if name == "promtool":  # conda-forge's prometheus package holds the server alone.
         if installed := shutil.which(name):
             return Path(installed).absolute()
-        return _kept(name, "promtool through APT", lambda scratch, _: _unpack_promtool(scratch)) / "bin" / name
+        return (
+            _cached_package(name, "promtool through APT", lambda scratch, _: _unpack_promtool(scratch)) / "bin" / name
+        )
     package = _PACKAGE_OF[name]
     version = _PINNED.get(package) or kubernetes_version()
 
     def fetch(scratch: Path, prefix: Path) -> None:
         _run(_install(package, version, scratch, prefix))
 
-    return _kept(f"{package}-{version}", f"{package} {version} from conda-forge", fetch) / "bin" / name
+    return _cached_package(f"{package}-{version}", f"{package} {version} from conda-forge", fetch) / "bin" / name
 
 
-def _kept(folder: str, what: str, fetch: _Fetch) -> Path:
+def _cached_package(folder: str, what: str, fetch: _Fetch) -> Path:
     prefix = cache_folder() / "programs" / folder
     if not prefix.exists():
         try:
@@ -96,17 +98,17 @@ def _fetch_once(prefix: Path, what: str, fetch: _Fetch) -> None:
 
 
 def _unpack_promtool(scratch: Path) -> None:
-    """From the machine's own APT sources. The package lists are private, so it needs no root and installs nothing."""
-    cure = "put the promtool of any Prometheus release since 2.42 on PATH"
+    """Unpack promtool from the machine's APT sources. With its own package lists, this needs no root."""
+    advice = "put the promtool of any Prometheus release since 2.42 on PATH"
     if not (shutil.which("apt-get") and shutil.which("dpkg")):
-        raise SandboxError(f"conda-forge has no promtool, and this machine has no APT: {cure}")
+        raise SandboxError(f"conda-forge has no promtool, and this machine has no APT: {advice}")
 
     def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
         return subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace", check=False)
 
     (scratch / "lists/partial").mkdir(parents=True)
     apt = ("apt-get", "-qq", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}")
-    update = run(*apt, "update")  # It also fails over one broken source that we do not need.
+    update = run(*apt, "update")  # Not checked: it also fails if an unrelated source is broken.
     for package in ("promtool", "prometheus"):  # Up to Debian 12, it comes with the server.
         last = run(*apt, "download", package)
         for archive in scratch.glob(f"{package}_*.deb"):
@@ -117,11 +119,11 @@ def _unpack_promtool(scratch: Path) -> None:
                 return
     complaints = (update.stderr + last.stderr).splitlines()
     cause = next((line for line in complaints if "Failed to fetch" in line or line.startswith("E:")), "it has none")
-    raise SandboxError(f"could not fetch promtool through APT ({cause}): check the network and try again, or {cure}")
+    raise SandboxError(f"could not fetch promtool through APT ({cause}): check the network and try again, or {advice}")
 
 
 def _run(work: Coroutine[None, None, None]) -> None:
-    """On a thread of its own, because the caller may be inside an event loop already. Ctrl-C cancels it."""
+    """Run `work` on a new thread, because the caller may be inside an event loop already. Ctrl-C cancels it."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
         task = loop.create_task(work)
         try:

@@ -31,7 +31,7 @@ class PodLine:
 
 
 def node_state(node: Json) -> tuple[str, str, str]:
-    """Its kubelet, its readiness, and its NoExecute taints."""
+    """The state of the node's kubelet, its readiness, and its NoExecute taints, as text."""
     kubelet = {"on": "running", "off": "silent"}.get(node["metadata"].get("labels", {}).get(POWER_LABEL), "none")
     ready = {"True": "Ready", "False": "NotReady"}.get(objects.status_of(node, "Ready") or "", "Unknown")
     return kubelet, ready, ", ".join(sorted(objects.taint_keys(node)))
@@ -54,7 +54,7 @@ def pod_line(pod: Json, taints_since: Sequence[tuple[Json, float]]) -> PodLine:
 
 
 def _tolerated(pod: Json, taint: Json) -> int | None:
-    """Seconds, or None for ever."""
+    """How many seconds the pod tolerates the taint, or None if for ever."""
     for each in pod["spec"].get("tolerations", []):
         if (
             each.get("effect", "NoExecute") == "NoExecute"
@@ -67,7 +67,7 @@ def _tolerated(pod: Json, taint: Json) -> int | None:
 
 
 def _printable(text: str) -> str:
-    """A hook writes the verdict, and must not get to drive the terminal."""
+    """Blank out control characters, since a hook's text could otherwise send escape codes to the terminal."""
     return "".join(each if each.isprintable() else " " for each in text[:_MOST_CHARACTERS])
 
 

@@ -1,4 +1,4 @@
-"""The `taint-sandbox` command. Anything the user can cure is reported in one line."""
+"""The `taint-sandbox` command. An error that the user can fix is reported in one line."""
 
 import signal
 import sys
@@ -13,7 +13,10 @@ from kubesandbox.errors import SandboxError
 
 
 def prepare_for_a_cluster() -> None:
-    """Modules that need the sandbox extra are imported after this, so that its absence gets a plain message."""
+    """Check that the `sandbox` extra is installed, and make SIGTERM act like Ctrl-C.
+
+    Import modules that need the extra after this call, so that its absence gives a plain message.
+    """
     if not (find_spec("rattler") and find_spec("cryptography")):
         raise SandboxError("the sandbox needs its extra: in a clone, run pip install '.[sandbox]'")
     signal.signal(signal.SIGTERM, signal.default_int_handler)

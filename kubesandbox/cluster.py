@@ -1,4 +1,4 @@
-"""A control plane, whatever is started against it, and short ways to set a scene and read the outcome."""
+"""A control plane with helpers to start programs against it, create objects and read the outcome."""
 
 import ssl
 import sys
@@ -19,7 +19,7 @@ from kubesandbox.processes import Process, Service
 from kubesandbox.proxy import Proxy
 from kubesandbox.waiting import wait_for
 
-# The built-in evictor needs an index of pods by node, which it leaves to another controller to make.
+# The built-in evictor needs an index of pods by node, which it does not build. The DaemonSet controller does.
 BUILTIN_EVICTOR = ("taint-eviction-controller", "daemonset-controller")
 BUILTIN_TAINTER = ("node-lifecycle-controller",)
 
@@ -94,7 +94,7 @@ class Cluster(ControlPlane):
         return self._started.enter_context(closing(Proxy(self.port, serving=self._serving(), trust=self.trust)))
 
     def hook(self, answer: Reply | Callable[[Json], Reply], *, tls: bool = False) -> HookServer:
-        """With `tls` it shows the control plane's own certificate."""
+        """Start a hook server. With `tls` it serves the control plane's own certificate."""
         return self._started.enter_context(closing(HookServer(answer, self._serving() if tls else None)))
 
     def mirror(self, resource: str, on_change: Callable[[Json, bool], None] = lambda *_: None) -> Mirror:
@@ -144,7 +144,7 @@ class Cluster(ControlPlane):
         self.edit_taints(node, lambda taints: _without(taints, key, effect))
 
     def edit_taints(self, node: str, edit: Callable[[list[Json]], list[Json]]) -> None:
-        """Change a node's taints in one write that loses nobody else's."""
+        """Change a node's taints in one write, and retry on 409 Conflict so that no other writer's taint is lost."""
         while True:
             current = self.node(node)
             version = {"resourceVersion": current["metadata"]["resourceVersion"]}

@@ -1,4 +1,4 @@
-"""Real etcd and kube-apiserver, and the ways to be known to them. Never touches the user's kubeconfig."""
+"""Real etcd and kube-apiserver, with tokens and kubeconfigs for them. Never touches the user's kubeconfig."""
 
 import json
 import os
@@ -23,7 +23,8 @@ from kubesandbox.waiting import wait_for
 
 ADMINS = ("system:masters",)
 
-# etcd asks for no credentials, so it listens on a socket in the private folder. It insists on the form of host:port.
+# etcd has no authentication here, so it listens on a Unix socket in the private folder. It requires the socket's name
+# to look like host:port.
 _ETCD_URL = "unix://etcd.sock:0"
 _ETCD_PEER_URL = "unix://etcd-peer.sock:0"
 _ETCD_MEMBER = (
@@ -126,7 +127,7 @@ class ControlPlane:
 
     def compact(self) -> None:
         """Drop etcd's history. Watches from an old version get 410 once the API server's cache has lost it too."""
-        # A write of our own, since etcd refuses to compact twice at one revision.
+        # Write first, since etcd refuses to compact twice at one revision.
         self._etcdctl("compact", "--physical", str(self._next_revision()))
 
     def token_for(self, user: str, groups: Sequence[str] = ADMINS) -> str:
@@ -168,7 +169,7 @@ class ControlPlane:
         return int(json.loads(self._etcdctl("put", "/sandbox/revision", "-"))["header"]["revision"])
 
     def _start_server(self, name: str, flags: Sequence[str]) -> Process:
-        # etcd 3.4 wants to be told that it may run on Arm.
+        # etcd 3.4 refuses to start on Arm without this variable.
         env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
         return Process(name, *self.workspace.spawn(name, [program(name), *flags], env=env, cwd=self.folder))
 

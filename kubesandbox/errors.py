@@ -2,4 +2,4 @@
 
 
 class SandboxError(Exception):
-    """Something the user can cure. The message names the cause and the cure."""
+    """An error that the user can fix. The message says what went wrong and what to do."""

@@ -1,4 +1,4 @@
-"""A hook that answers as it is told, well or badly, and records what it was asked."""
+"""A hook server for tests. It sends scripted replies, valid or not, and records each review."""
 
 import json
 import ssl
@@ -89,7 +89,7 @@ class HookServer:
 
     def _serve(self, request: BaseHTTPRequestHandler) -> None:
         review = json.loads(request.rfile.read(int(request.headers["Content-Length"])))
-        # Chosen before the call is recorded, so that whoever sees the record can safely change `answer`.
+        # Read `answer` before recording the call, so that a test that sees the call can change it for the next.
         answer = self.answer
         self.calls.append(Call(review, request.path, dict(request.headers), time.time()))
         reply = answer if isinstance(answer, Reply) else answer(review)

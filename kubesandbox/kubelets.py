@@ -1,4 +1,4 @@
-"""Stand-ins for kubelets: they do to the API server what kubelets do, and run nothing.
+"""Stand-ins for kubelets: they make a kubelet's API requests, but run no containers.
 
 A failed node is silent from the moment `fail` returns. Errors from the API server are retried, as a kubelet would.
 """

@@ -29,7 +29,8 @@ class Mirror:
 
     def close(self) -> None:
         self._closed.set()
-        # The thread sits in a read that only the socket can end. One that is still connecting sees the flag instead.
+        # Shutting the socket down is the only way to end the thread's blocking read. If it is still connecting, it sees
+        # `_closed` instead.
         if stream := self._socket:
             with suppress(OSError):
                 socket.socket.shutdown(stream, socket.SHUT_RDWR)
@@ -44,7 +45,7 @@ class Mirror:
                 return
 
     def _list(self) -> str:
-        # From the server's cache, whose version a watch can always start from.
+        # List from the API server's watch cache, so that a watch can always start from the list's resourceVersion.
         listing = self._api.request("GET", self._path, params={"resourceVersion": "0"})
         present = {each["metadata"]["uid"] for each in listing["items"]}
         for each in self.items():

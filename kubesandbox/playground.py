@@ -1,4 +1,7 @@
-"""The cluster that people see: three nodes, the real scheduler and workload controllers, a shop, and short timings."""
+"""The cluster of `demo` and `up`: three nodes, the real scheduler and workload controllers, and a sample shop.
+
+Its grace period and tolerations are a few seconds, so that a failure plays out while you watch.
+"""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -59,7 +62,7 @@ def playground(
         cluster.start_scheduler()
         cluster.start_controller_manager(
             ["*", "-node-lifecycle-controller", "-taint-eviction-controller"],
-            "--pvclaimbinder-sync-period=1s",  # A claim that it sees before its volume waits for the next round.
+            "--pvclaimbinder-sync-period=1s",  # A claim seen before its volume is bound only at the next sync.
         )
         cluster.create(definition())
         _add_nodes(cluster, cluster.kubelets())

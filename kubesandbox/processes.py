@@ -56,8 +56,8 @@ class Process:
 
     def require_running(self) -> None:
         if self.returncode is not None:
-            last_words = " | ".join(self.logs().strip().splitlines()[-3:])
-            raise SandboxError(f"{self.name} exited with status {self.returncode}: {last_words}")
+            log_tail = " | ".join(self.logs().strip().splitlines()[-3:])
+            raise SandboxError(f"{self.name} exited with status {self.returncode}: {log_tail}")
 
 
 class Service(Process):
@@ -135,7 +135,7 @@ class Workspace:
 
     def free_port(self) -> int:
         """A loopback port for a child to listen on, as often as it restarts."""
-        # Linux hands a bound port to nobody else, yet lets a server with SO_REUSEADDR listen on it.
+        # Keep the port bound: Linux then assigns it to no one else, but a server with SO_REUSEADDR can listen on it.
         reservation = socket.socket()
         reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reservation.bind(("127.0.0.1", 0))

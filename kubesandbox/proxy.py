@@ -1,4 +1,4 @@
-"""A link to the API server that can go silent, as a whole or for watches alone, and come back with nothing lost."""
+"""A proxy to the API server that can stall all traffic, or only watches, and later deliver what it held back."""
 
 import asyncio
 import re
@@ -15,7 +15,7 @@ _WATCH = re.compile(r"[^?]*/([^/?]+)\?(?:.*&)?watch=(?:true|1)(?:&|$)", re.IGNOR
 
 
 class Proxy:
-    """Ends TLS itself, to see which connections carry a watch. Without HTTP/2, each has one request at a time."""
+    """Terminates TLS to see which connections carry a watch. It speaks HTTP/1.1, so each has one request at a time."""
 
     def __init__(self, upstream_port: int, *, serving: ssl.SSLContext, trust: ssl.SSLContext) -> None:
         self._upstream_port = upstream_port

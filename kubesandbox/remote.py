@@ -1,6 +1,7 @@
 """How `fail` and `recover` reach a sandbox that runs in another terminal. They can reach no other cluster.
 
-A running sandbox keeps a locked note in the cache folder. The lock dies with it, so a stale note misleads nobody.
+A running sandbox writes its kubeconfig's path to a file in the cache folder, and holds a lock on that file. The lock
+ends with the process, so an unlocked file is stale and is removed.
 """
 
 import fcntl
@@ -24,15 +25,15 @@ def announced(kubeconfig: Path) -> Iterator[None]:
     """Let other terminals find this sandbox."""
     folder = cache_folder() / "running"
     folder.mkdir(parents=True, exist_ok=True)
-    draft, note = folder / f"{os.getpid()}.draft", folder / f"{os.getpid()}.sandbox"
+    draft, path_file = folder / f"{os.getpid()}.draft", folder / f"{os.getpid()}.sandbox"
     with draft.open("w") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         print(kubeconfig, end="", file=file, flush=True)
-        draft.rename(note)
+        draft.rename(path_file)
         try:
             yield
         finally:
-            note.unlink(missing_ok=True)
+            path_file.unlink(missing_ok=True)
 
 
 def connect() -> Api:
@@ -57,14 +58,14 @@ def set_power(api: Api, node: str, *, on: bool) -> None:
 
 
 def _running() -> Iterator[Path]:
-    for note in (cache_folder() / "running").glob("*.sandbox"):
+    for path_file in (cache_folder() / "running").glob("*.sandbox"):
         try:
-            with note.open() as file:
+            with path_file.open() as file:
                 try:
                     fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
                     yield Path(file.read())
                 else:
-                    note.unlink()
+                    path_file.unlink()
         except FileNotFoundError:  # Its sandbox has just stopped.
             continue

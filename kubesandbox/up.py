@@ -1,4 +1,4 @@
-"""Keeps a playground running, and on show, until it is interrupted."""
+"""`taint-sandbox up`: runs the playground cluster and shows its state until it is interrupted."""
 
 import shlex
 import time

@@ -11,7 +11,7 @@ def wait_for(condition: Callable[[], T | None], what: str = "", *, timeout: floa
     """Poll until `condition` returns something true, and return that. Raises `TimeoutError`."""
     deadline = time.monotonic() + timeout
     while True:
-        # Read the clock first, so that the last look is always taken after the deadline.
+        # Read the clock first, so that the condition is checked once more after the deadline.
         expired = time.monotonic() > deadline
         if result := condition():
             return result

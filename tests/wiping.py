@@ -1,4 +1,4 @@
-"""Returns a control plane to the objects it started with, with no controller manager to help."""
+"""Resets a control plane between tests by deleting what they created. It needs no controller manager."""
 
 import time
 from contextlib import suppress

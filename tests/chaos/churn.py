@@ -1,4 +1,4 @@
-"""What people and other controllers do to a cluster while it breaks."""
+"""Random changes to pods, taints and policies, as people and other controllers would make during the faults."""
 
 import time
 from contextlib import suppress
@@ -30,7 +30,7 @@ class Churn:
             self.refill: 5,
             self._change_policy: 1,
         }
-        # A change that a recovering server refuses is no loss: the oracle reads what really happened.
+        # A recovering API server may refuse the change. That is harmless, since the oracle reads etcd's history.
         with suppress(ApiError, httpx.TransportError):
             self._rng.choices(list(moves), list(moves.values()))[0]()
 

@@ -26,7 +26,7 @@ from tests.oracle.record import EVICTOR, Answer, Record
 
 NODES = ("a", "b", "c", "d", "e")
 SPARE = "spare"
-"""Nothing happens to it, so the zone is never wholly down."""
+"""A node that is never broken or tainted, so that the zone is never wholly down."""
 _GRACE_SECONDS = 6
 _SETTLE_SECONDS = 6
 _HOOK_SECONDS = 3
@@ -66,7 +66,7 @@ class Environment:
             self.counts[kind] += 1
 
     def start(self, executable: str, link: Proxy | None = None) -> Replica:
-        """Each process is a user of its own, and has a hook of its own, so the evidence tells them apart."""
+        """Start a replica with its own user and hook server, so that the logs show which replica did what."""
         user, link, hook = f"{executable}-{next(self._serials)}", link or self.cluster.proxy(), None
         if executable == EVICTOR:
             hook = self.cluster.hook(lambda review: self._answer(user, review))
@@ -99,7 +99,7 @@ class Environment:
         return evidence.record_of(changes, self.cluster.audit(), self.fault_log)
 
     def keep_evidence(self) -> Path:
-        """Logs only: the cluster's credentials are left behind."""
+        """Copy the logs, but no credentials, to a folder that outlasts the cluster."""
         folder = Path(tempfile.mkdtemp(prefix="taint-chaos-"))
         for log in self.cluster.folder.glob("*.log"):
             shutil.copy(log, folder)

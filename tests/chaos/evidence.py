@@ -31,12 +31,12 @@ AUDIT_POLICY = audit.POLICY | {
     ]
 }
 _TRAVEL_SECONDS = 0.5
-"""From a controller's last check to the API server, when nothing holds the request up."""
+"""The longest from a controller's last check to its write reaching the API server, with no fault in the way."""
 
 
 @dataclass
 class FaultLog:
-    """What only those who broke the cluster know. Times are seconds since the epoch."""
+    """The injected faults and the hook's answers, which no server's log shows. Times are seconds since the epoch."""
 
     grace_seconds: float
     settle_seconds: float
@@ -49,7 +49,7 @@ class FaultLog:
     """When each node's kubelet was stopped."""
     fresh_starts: list[tuple[str, float]] = field(default_factory=list)
     history_losses: list[tuple[float, int]] = field(default_factory=list)
-    """From when the API server may refuse the changes before which revision."""
+    """Pairs of a time and a revision: from then on, a watch from an older revision may get 410 Gone."""
 
 
 def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log: FaultLog) -> Record:
@@ -74,7 +74,7 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log:
             record.add_lease_holder(name, users.get(change.item["spec"].get("holderIdentity")), at)
         elif change.resource == "leases":
             heartbeats[name].append(at)
-        # A forced delete makes two changes, and its answer is about the second.
+        # A forced delete makes two changes in etcd. Skip the first, since the audit entry describes the second.
         elif change.is_gone or item["metadata"].get("deletionGracePeriodSeconds") != 0:
             versions = record.nodes[name] if change.resource == "nodes" else record.pods[objects.uid_of(change.item)]
             if cause := causes.get(change.revision):
@@ -101,7 +101,7 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log:
 
 
 def _causes(changes: Sequence[Change], requests: Sequence[Request]) -> dict[int, Request]:
-    """By revision."""
+    """The audited request that made each change, by etcd revision."""
     by_version: dict[tuple[str, str], Request] = {}
     deletes: dict[str, Request] = {}
     for request in sorted(requests, key=lambda each: each.answered_at):
@@ -121,7 +121,7 @@ def _causes(changes: Sequence[Change], requests: Sequence[Request]) -> dict[int,
 
 
 def _when(revision: int, audited: Sequence[int], causes: dict[int, Request]) -> Span:
-    """A change with no audit entry lies between its neighbours that have one."""
+    """When a change was made. One with no audit entry lies between the nearest changes that have one."""
     before, after = bisect.bisect_right(audited, revision) - 1, bisect.bisect_left(audited, revision)
     return Span(
         causes[audited[before]].received_at if before >= 0 else -math.inf,
@@ -147,7 +147,7 @@ def _earliest_sending(received_at: float, delays: Sequence[Span]) -> float:
 
 
 def _was_written_by_a_controller(item: Json) -> bool:
-    """Nobody else in a run marks a pod or deletes one with a grace period."""
+    """Only a controller sets `DisruptionTarget` or deletes a pod with a grace period in a chaos run."""
     return bool(item) and (objects.is_terminating(item) or objects.status_of(item, "DisruptionTarget") == "True")
 
 

@@ -1,4 +1,4 @@
-"""The ways in which a run breaks things. Most faults last a while, so they overlap."""
+"""The faults that a chaos run injects. Most last for some seconds, so they overlap."""
 
 import time
 from collections.abc import Callable
@@ -34,7 +34,7 @@ class Faults:
             "unready nodes": partial(self._break_node, self._report_unready),
             "hook troubles": self._trouble_the_hook,
         }
-        """Each says whether it found something to break."""
+        """By name, a function that injects the fault, and returns False if it found nothing left to break."""
 
     @property
     def are_over(self) -> bool:
@@ -50,7 +50,7 @@ class Faults:
         self._repairs.append((time.monotonic() + self._rng.choice(choices), repair))
 
     def _break_replica(self, fault: Callable[[Replica], None]) -> bool:
-        """Mostly a leader, and sometimes both replicas."""
+        """Apply `fault` to one controller: usually to its leader, and sometimes to both replicas."""
         executable, how_many = self._rng.choice([EVICTOR, EVICTOR, TAINTER]), self._rng.choice([1, 1, 2])
         leader = self._env.leader(executable)
         healthy = [each for each in self._env.replicas if each.executable == executable and not each.has_fault]

@@ -25,12 +25,12 @@ class Change(NamedTuple):
     revision: int
     resource: str
     item: Json
-    """If it is gone, as it last was."""
+    """For a deletion, the object's last state."""
     is_gone: bool
 
 
 class History:
-    """The cluster must run with `APISERVER_FLAGS`."""
+    """Follows etcd with `etcdctl watch`. The cluster needs `APISERVER_FLAGS`, so that objects are stored as JSON."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._api = cluster.api

@@ -1,4 +1,7 @@
-"""A run is rounds of storm and calm. Each is judged, so a later change cannot hide a forgotten pod."""
+"""A run is a series of rounds: a storm of faults and changes, then a calm in which the controllers catch up.
+
+The oracle checks after each round, so that a later change cannot hide a missed eviction.
+"""
 
 import math
 import time
@@ -26,7 +29,7 @@ class Rounds:
         self.faults = Faults(env, Random(f"faults {seed}"))
 
     def play(self, seconds: float, report: Callable[[str], None]) -> list[Violation]:
-        """The first round always deals every kind of fault. The run ends with the first round that goes wrong."""
+        """The first round always injects every kind of fault. The run stops at the first round with a violation."""
         env = self._env
         self._churn.refill()
         for replica in [env.start(executable) for executable in (EVICTOR, TAINTER) * 2]:
@@ -55,7 +58,7 @@ class Rounds:
                 remaining.insert(0, kind)
 
     def _wait(self) -> None:
-        """Waking when the hook is asked aims the next move at an eviction under way."""
+        """Sleep briefly. Sometimes wake when the hook is asked, so that the next change hits an eviction under way."""
         seconds = self._rng.uniform(0, 1.2)
         self._env.hook_asked.clear()
         if self._rng.random() < 0.4:
@@ -81,13 +84,13 @@ class Rounds:
                 return checks.safety_violations(record, now) + omissions + self._false_restores(now)
 
     def _false_restores(self, now: float) -> list[Violation]:
-        """Etcd restarts in a run, but is never restored from a backup."""
+        """Controllers that took a restart of etcd for a restore from a backup, which never happens in a run."""
         misled = (each for each in self._env.cluster.processes if "resource versions went back" in each.logs())
         return [Violation("false-restore", f"{each.name} started afresh", now) for each in misled]
 
 
 def shortfalls(totals: Counter[str], fault_kinds: Iterable[str], seconds: float) -> list[str]:
-    """What happened too seldom for a clean run to mean anything."""
+    """The faults and outcomes that were too rare for a run without violations to prove anything."""
     fewest = dict.fromkeys([*fault_kinds, "vetoes"], 1)
     fewest["evictions"] = math.ceil(_FEWEST_EVICTIONS_PER_MINUTE * max(1, seconds / 60))
     return [f"{totals[kind]} {kind}, of at least {least}" for kind, least in fewest.items() if totals[kind] < least]

@@ -1,4 +1,4 @@
-"""`make chaos` is too long for here. This shows that its evidence reaches the oracle, so that it can fail."""
+"""`make chaos` is too slow for the suite. These tests show that it can fail: its logs do reach the oracle."""
 
 import time
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The evictor when it is killed, blinded, or handed a mistake."""
+"""The evictor when it is killed, when its watches stall, and when many nodes are tainted by mistake."""
 
 import time
 
@@ -107,7 +107,7 @@ def _(_: Scenario, shared: Scenario) -> Observation:
 _NODES, _PODS_EACH = 20, 15
 # Two nodes go at full speed. The others share 10 evictions a second, and may start with a second's worth.
 _UNPACED, _RATE = 2 * _PODS_EACH + 10, 10
-# A read of a node serves its pods for a second, and a delete is then still on its way.
+# Ours reuses a read of a node for a second, and a delete that it allowed then takes time to arrive.
 _IN_FLIGHT_SECONDS = 2.5
 
 

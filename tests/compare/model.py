@@ -13,7 +13,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Row(Generic[T]):
-    """`rule` is what ours must do."""
+    """One line of the table. `rule` says what ours must do, and `play` runs it and reports what happened."""
 
     name: str
     rule: str
@@ -22,7 +22,7 @@ class Row(Generic[T]):
 
 @dataclass(frozen=True)
 class Group(Generic[T]):
-    """Rows that share a control plane. `setup` runs first; then the rows run side by side, each given its result."""
+    """Rows that share a control plane. `setup` runs first; then the rows run concurrently, each given its result."""
 
     name: str
     setup: Callable[[Scenario], T]
@@ -44,7 +44,7 @@ class Chapter:
 
 @dataclass(frozen=True)
 class Difference:
-    """`symptom` is a pattern for the built-in's result, so that a reason excuses only what it explains."""
+    """An intended difference. `symptom` must match the built-in's result, so that any other result still fails."""
 
     symptom: str
     reason: str
@@ -63,7 +63,7 @@ class Verdict(Enum):
 
 
 def verdict(*, intended: Difference | None, builtin: Observation | Exception, ours: Observation | Exception) -> Verdict:
-    """A scenario that broke off shows nothing, so it never counts as the built-in's known fault."""
+    """Judge a row. One that raised on either side never counts as an intended difference."""
     if isinstance(builtin, Exception) or isinstance(ours, Exception):
         return Verdict.BROKEN
     if not ours.holds:
@@ -74,5 +74,5 @@ def verdict(*, intended: Difference | None, builtin: Observation | Exception, ou
 
 
 def _without_times(seen: Observation) -> str:
-    """Only measured times have a decimal point. Each side's were held to the rule's window."""
+    """The text without its measured times, the only numbers with a decimal point. `timed` has checked those."""
     return re.sub(r"\d+\.\d+", "", seen.text)

@@ -21,7 +21,7 @@ _LOG_LINES_KEPT = 60
 
 @dataclass(frozen=True)
 class GroupResult:
-    """One group on one side. A row that broke off has its exception for an outcome."""
+    """One group played on one side. The outcome of a row that raised is its exception."""
 
     group: Group[Any]
     side: Side
@@ -30,7 +30,7 @@ class GroupResult:
 
 
 def play_all(runs: Sequence[tuple[Group[Any], Side]], *, control_planes: int) -> Iterator[GroupResult]:
-    """Yields each result as it ends."""
+    """Play each group on its side, and yield the results as they finish."""
     waiting = list(runs)
     taking = threading.Lock()
     ended: queue.SimpleQueue[GroupResult | Future[None]] = queue.SimpleQueue()
@@ -65,7 +65,7 @@ def play_all(runs: Sequence[tuple[Group[Any], Side]], *, control_planes: int) ->
 
 
 def _in_background(work: Callable[[], T]) -> Future[T]:
-    """Unlike an executor's threads, a daemon lets Ctrl-C end the process at once; its children follow by themselves."""
+    """Run `work` on a daemon thread, so that Ctrl-C ends the process at once. Child processes die with it."""
     future: Future[T] = Future()
 
     def run() -> None:
@@ -94,7 +94,7 @@ def play(cluster: Cluster, group: Group[T], side: Side) -> GroupResult:
             outcomes[name] = future.result()
         except Exception as error:
             outcomes[name] = error
-    # A pod that stays beside a crashed controller proves nothing. Scenarios end processes with SIGKILL only.
+    # If a controller crashed, a surviving pod proves nothing. Scenarios themselves only ever send SIGKILL.
     for process in cluster.processes:
         if process.returncode not in (None, -signal.SIGKILL):
             outcomes = dict.fromkeys(outcomes, SandboxError(f"{process.name} exited with {process.returncode}"))

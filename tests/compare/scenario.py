@@ -1,4 +1,4 @@
-"""A scenario's view of the cluster. Nothing in it tells the two sides apart but how they are started.
+"""What a row uses to set up objects and observe the result. The two sides differ only in how they are started.
 
 Times come from the API server's audit log and count from just before the cause was sent, so "never early" is exact.
 """
@@ -24,6 +24,8 @@ POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Side:
+    """Which of the two controllers are ours. The others are the built-ins."""
+
     our_tainter: bool
     our_evictor: bool
 
@@ -57,7 +59,7 @@ def listed(things: Sequence[str] | set[str]) -> str:
 
 
 class Scenario:
-    """Unless told otherwise, it groups on a node and a pod that bear the scenario's own name."""
+    """One row's or group's cluster and clock. By default, methods act on the node and the pod called `name`."""
 
     def __init__(self, cluster: Cluster, side: Side, name: str) -> None:
         self.cluster = cluster
@@ -84,7 +86,7 @@ class Scenario:
         return self.start_tainter(*tainter_flags), self.start_evictor(ours_only=our_evictor_flags)
 
     def await_evictor(self) -> None:
-        """Probes answer before controllers work, so wait for a real eviction."""
+        """Wait for a real eviction, since a controller answers its probes before it can evict."""
         self.cluster.add_node("canary", taints=[objects.taint(TAINT)])
         pod = self.cluster.add_pod("canary", "canary", grace_seconds=0)
         wait_for(lambda: self.cluster.is_evicted(pod), "a first eviction", timeout=60, interval=POLL_SECONDS)
@@ -122,7 +124,7 @@ class Scenario:
         self._origin = time.time() if origin is None else origin
 
     def shift_clock(self, seconds: float) -> None:
-        """Make that time the new zero."""
+        """Move the clock's zero `seconds` later."""
         self._origin += seconds
 
     def count_from_taint(self, node: str) -> None:
@@ -135,7 +137,7 @@ class Scenario:
         self._origin = min(wait_for(find, f"{node} to be tainted", interval=POLL_SECONDS))
 
     def begin(self) -> None:
-        """Start the clock once the pods' whole-second timestamps are surely past."""
+        """Start the clock a second from now, so that the pods' whole-second timestamps all lie before zero."""
         time.sleep(1)
         self.start_clock()
 
@@ -178,7 +180,7 @@ class Scenario:
         return find()
 
     def evicted(self, name: str = "", *, due: float, slack: float = SLACK_SECONDS, patience: float = 0) -> Observation:
-        """`patience` watches for longer than the rule allows, to report how late a late eviction is."""
+        """Expect an eviction within `slack` of `due`. Watch `patience` longer, to report how late a late one is."""
         deletion = self.deletion(name, until=due + slack + patience)
         if deletion is None:
             return Observation(f"still there at {self.now():.0f} s", holds=False)

@@ -1,6 +1,6 @@
 """The tainter and single nodes: heartbeats, conditions, taints, labels, pods and events.
 
-Each row's node has a zone of its own, so that no row waits for another's turn.
+Each row's node has a zone of its own, so that one row's taint never waits behind another's in the zone's rate limit.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Whether what a hook said, or its failures, allowed an eviction."""
+"""Checks that an eviction was allowed by the hook's approval, or by its failures under `failurePolicy: Evict`."""
 
 import math
 
@@ -11,12 +11,13 @@ from tests.oracle.rules import Forecast, no_execute
 APPROVAL_SECONDS = 10.0
 FAILED_TRIES = 3
 DOWN_SECONDS = 3.0
-"""A hook is known to be down only once it has failed for this long."""
+"""A hook counts as down only once it has kept failing for this long."""
 _LONGEST_GAP_SECONDS = 30.0
 _VETOED = "taintmanager.dev/EvictionVetoed"
 
 
 def hook_violation(record: Record, pod: Json, expected: Forecast, sender: Sender, landed: Span) -> str | None:
+    """`unapproved` or `quorum`, or None if the hook allowed the write that `sender` made."""
     received = _answers_to(record.answers.get(objects.uid_of(pod), []), expected, sender)
     decisions = [answer for answer in received if answer.decision != "failure"]
     vetoes = [answer for answer in decisions if answer.decision == "veto" and answer.at <= sender.sent.start]
@@ -39,7 +40,10 @@ def hook_violation(record: Record, pod: Json, expected: Forecast, sender: Sender
 
 
 def _is_vetoed(record: Record, pod: Json, decisions: list[Answer], sender: Sender) -> bool:
-    """A veto stands until the hook approves or the node is untainted. An earlier leader's does if it is on the pod."""
+    """Whether a veto still applies: since it, the hook has not approved and the node has stayed tainted.
+
+    A veto given to an earlier leader counts only if the pod carries its `EvictionVetoed` condition.
+    """
     if not decisions and objects.condition_of(pod, _VETOED):
         answers = record.answers[objects.uid_of(pod)]
         decisions = [each for each in answers if each.decision != "failure" and each.at <= sender.sent.start]
@@ -51,7 +55,7 @@ def _is_vetoed(record: Record, pod: Json, decisions: list[Answer], sender: Sende
 
 
 def _answers_to(answers: list[Answer], expected: Forecast, sender: Sender) -> list[Answer]:
-    """What the pod's hook had told the sender."""
+    """The answers that the pod's hook had given to this replica by the time it sent its write."""
     return [
         answer
         for answer in answers
@@ -60,7 +64,7 @@ def _answers_to(answers: list[Answer], expected: Forecast, sender: Sender) -> li
 
 
 def _is_last_try(record: Record, failure: Answer, received: list[Answer], expected: Forecast, sender: Sender) -> bool:
-    """Whether it was the pod's third failure in a row, or the hook was known to be down."""
+    """Whether `failure` was the pod's third in a row, or the failures for all pods show that the hook was down."""
     if len(_failures_up_to(failure, received)) >= FAILED_TRIES:
         return True
     about_all = _answers_to([each for answers in record.answers.values() for each in answers], expected, sender)
@@ -68,7 +72,7 @@ def _is_last_try(record: Record, failure: Answer, received: list[Answer], expect
 
 
 def _show_an_outage(failures: list[Answer]) -> bool:
-    """Three tries, each begun after the one before had failed, over some seconds and about three pods."""
+    """Whether the latest failures cover three pods and `DOWN_SECONDS`, and include three that did not overlap."""
     for index in range(len(failures) - 1, 0, -1):
         if failures[index].asked_at - failures[index - 1].at > _LONGEST_GAP_SECONDS:
             failures = failures[index:]

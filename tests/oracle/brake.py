@@ -1,4 +1,8 @@
-"""The brake's promise: in any five minutes few nodes lose pods at full speed, and all the others share one pace."""
+"""Checks the brake on mass eviction.
+
+In any five minutes, a tenth of the nodes (at least two) may lose pods at full speed. All other nodes share one rate
+limit.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,7 +21,7 @@ _BURST = 2
 class _Eviction(NamedTuple):
     sent_at: float
     started_at: float
-    """The earliest that it can have passed the brake. Slow requests after that can bring evictions closer together."""
+    """The earliest time that it can have passed the rate limit. Slow requests after that can bunch the deletes."""
     node: str
     user: str
 
@@ -57,7 +61,10 @@ def _evictions(record: Record) -> Iterator[_Eviction]:
 
 
 def _without_unstored(record: Record, evictions: list[_Eviction]) -> list[_Eviction]:
-    """A fault can keep one leader from storing, or the next from reading, that a node lost pods at full speed."""
+    """Leave out a node's evictions if a fault may have hidden them from the next leader.
+
+    A leader stores which nodes lost pods at full speed. A fault can stop that write, or the next leader's read of it.
+    """
     if len({each.user for each in evictions}) == 1:
         return evictions
     first_at = {(each.node, each.user): each.sent_at for each in reversed(evictions)}
@@ -67,7 +74,7 @@ def _without_unstored(record: Record, evictions: list[_Eviction]) -> list[_Evict
 
 
 def _keep_the_pace(evictions: Sequence[_Eviction]) -> bool:
-    """Whether each can be given a token of one bucket between its start and its sending."""
+    """Whether one token bucket could have given each eviction a token between its `started_at` and `sent_at`."""
     spent_until = -math.inf
     for each in evictions:
         if spent_until - (_BURST - 1) / EVICTIONS_PER_SECOND > each.sent_at + ROUNDING_SECONDS:

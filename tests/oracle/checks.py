@@ -1,7 +1,7 @@
-"""What must never happen, and what must have happened once the faults stop.
+"""The oracle's entry points: what must never happen (safety), and what must be done once faults stop (liveness).
 
-A write is judged by when it was sent. What changed in the three seconds before that, or while it travelled, is the
-last instant that no controller can see.
+A write is judged by when it was sent. A controller cannot know what changed after its live check, so any state from
+`LIVE_CHECK_SECONDS` before the sending onwards may justify the write.
 """
 
 import math
@@ -32,10 +32,10 @@ from tests.oracle.timing import may_go, timing_violations
 
 LIVE_CHECK_SECONDS = 3.0
 OUTAGE_SECONDS = 14
-"""Surely long enough to count as lost contact: 10 s unanswered, from a question asked at least every 3 s."""
+"""An outage this long is always noticed: a controller probes at least every 3 s, and gives up after 10 s."""
 _LOADING_SECONDS = 1.0
 _EVICTION_VIOLATIONS = ("not-due", "early", "unsettled", "held", "unapproved", "quorum")
-"""In the order in which a pod clears them."""
+"""In the order in which a pod passes these checks. Of several possible ones, the last is reported."""
 
 
 def safety_violations(record: Record, now: float) -> list[Violation]:
@@ -45,7 +45,7 @@ def safety_violations(record: Record, now: float) -> list[Violation]:
 
 
 def liveness_violations(record: Record, now: float) -> list[Violation]:
-    """What is still undone."""
+    """Work that the controllers should do and have not done by `now`."""
     pods = [versions[-1].item for versions in record.pods.values() if is_running(versions[-1].item)]
     found = [(kind, pod["metadata"]) for pod in pods for kind in _undone_for_pod(record, pod, now)]
     found += [(kind, node["metadata"]) for kind, node in _undone_for_nodes(record)]
@@ -64,7 +64,8 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
         is_forced = not write.item or write.item["metadata"].get("deletionGracePeriodSeconds") == 0
         if write.sender is None:
             continue
-        # A quorum must stand when a delete lands. A dead leader's mark may land any time later, and is taken back.
+        # A delete needs its quorum when the API server applies it. A `DisruptionTarget` mark needs it only when sent: a
+        # dead leader's mark can arrive any time later, and the next leader removes it.
         counted_at = write.at if verb == "deleted" else write.sender.sent
         if kind := "forced" if is_forced else _eviction_violation(record, pod, write.sender, counted_at):
             who = f"{pod['metadata']['name']} ({pod['metadata']['uid']})"
@@ -72,7 +73,7 @@ def _wrong_evictions(record: Record) -> Iterator[Violation]:
 
 
 def _eviction_violation(record: Record, pod: Json, sender: Sender, landed: Span) -> str | None:
-    """None if any state of the node and of the policies that the sender may have seen justifies the write."""
+    """The rule that the write broke, or None if some state that the sender may have seen justifies it."""
     live_check = Span(sender.sent.start - LIVE_CHECK_SECONDS - ROUNDING_SECONDS, sender.sent.end)
     now = sender.sent.end + ROUNDING_SECONDS
     history = record.nodes.get(pod["spec"].get("nodeName", ""), [])
@@ -101,7 +102,10 @@ def _eviction_violation(record: Record, pod: Json, sender: Sender, landed: Span)
 
 
 def _without_unsettled_taints(record: Record, versions: list[Version], sender: Sender) -> list[Version]:
-    """While a node has its time to report, it is as good as Ready."""
+    """The node's versions, with the last made Ready if the sender was still in its `--settle-period`.
+
+    After a start or an outage, a health taint from before it evicts nothing until the kubelet has had time to report.
+    """
     if not any(map(is_health, no_execute(versions[-1].item))):
         return versions
     unbroken = next(
@@ -152,7 +156,7 @@ def _writes_without_the_lease(record: Record) -> Iterator[Violation]:
 
 
 def _foreign_conditions(record: Record) -> Iterator[Violation]:
-    """Some stories have a manager in another namespace, whose `--pod-selector` matches no pod."""
+    """Writes to pods by the second manager of some stories, whose `--pod-selector` matches no pod."""
     for uid, versions in record.pods.items():
         for write in versions:
             if write.sender and write.sender.user and not executable_of(write.sender.user):
@@ -183,7 +187,10 @@ def _undone_for_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
 
 
 def _can_be_found(record: Record, pod: Json, node: Json, now: float) -> bool:
-    """A leader that started after the pod's last change lists it only if its node is tainted or was stored."""
+    """Whether the leader knows of the pod, and so can be expected to remove its stale conditions.
+
+    A leader that started after the pod's last change lists it only if its node is tainted or is in a checkpoint.
+    """
     changed_at = record.pods[pod["metadata"]["uid"]][-1].at
     holders = record.holders.get(EVICTOR)
     leader = holders[-1].item["user"] if holders else None
@@ -198,7 +205,7 @@ def _can_be_found(record: Record, pod: Json, node: Json, now: float) -> bool:
 
 
 def _undone_for_nodes(record: Record) -> Iterator[tuple[str, Json]]:
-    """The stories keep all nodes in one small zone, and one of them alive."""
+    """Nodes with a wrong Ready condition or health taint. Assumes one small zone, with at least one live node."""
     nodes = {name: versions[-1].item for name, versions in record.nodes.items() if versions[-1].item}
     not_ready = sum(objects.status_of(node, "Ready") != "True" for node in nodes.values())
     is_braked = not_ready >= 3 and not_ready / len(nodes) >= 0.55

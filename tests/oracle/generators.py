@@ -1,4 +1,7 @@
-"""The random pods and policies that both kinds of run play with. Every time in them is a few seconds, or for ever."""
+"""Random pods and policies for the simulation and the chaos run, and their hook's rule.
+
+They use only what `rules` can read. Every duration is a few seconds, or else never ends within a run.
+"""
 
 from random import Random
 
@@ -7,6 +10,7 @@ from kubesandbox.api import Json
 from tests.oracle.rules import HEALTH, QUORUM, always_vetoes
 
 FOREIGN = ("example.com/a", "example.com/b")
+"""Keys of taints that people set, and that `node-lifecycle` must leave alone."""
 _SECONDS = (0, 1, 2, 3, 5, 8, 8, None, 18_446_744_074)
 _DATABASES = {"podSelector": {"matchLabels": {"app": "db"}}}
 _WEB = {"podSelector": {"matchLabels": {"app": "web"}}}
@@ -26,7 +30,7 @@ POLICIES: tuple[Json, ...] = (
 
 
 def pod(rng: Random, name: str, node: str | None) -> Json:
-    """Those named `db-N` are one StatefulSet, in shards of three. A `pooler-N` has its labels but for `app`."""
+    """Pods named `db-N` form one StatefulSet, three to a shard. `pooler-N` shares their labels, except `app`."""
     app, _, index = name.rpartition("-")
     is_member = app == "db"
     tolerations = [objects.toleration(key, rng.choice(_SECONDS)) for key in HEALTH]
@@ -41,11 +45,11 @@ def pod(rng: Random, name: str, node: str | None) -> Json:
 
 
 def retimed(rng: Random, tolerations: list[Json]) -> list[Json]:
-    """The same tolerations with other times, which is all that an edit may change."""
+    """The same tolerations with new `tolerationSeconds`, the only field of them that the API server lets us edit."""
     bare = ({key: value for key, value in each.items() if key != "tolerationSeconds"} for each in tolerations)
     return [each if (time := rng.choice(_SECONDS)) is None else each | {"tolerationSeconds": time} for each in bare]
 
 
 def approves(labels: Json, annotations: Json, ready_members: int | None) -> bool:
-    """What the hook thinks, when it works."""
+    """The test hook's decision, while no fault is injected into it."""
     return not always_vetoes(labels, annotations) and (ready_members is None or ready_members >= QUORUM)

@@ -1,4 +1,8 @@
-"""Which policies a manager has to go by, those that were lost with their definition included."""
+"""Which policies are in force at a given time.
+
+Deleting the CustomResourceDefinition deletes its policies. Those are *lost*: a manager that stored them still holds
+their pods.
+"""
 
 from collections.abc import Iterator
 from itertools import groupby, product
@@ -7,18 +11,18 @@ from kubesandbox.api import Json
 from tests.oracle.record import LOST, Record, Span
 
 STORE_SECONDS = 1.0
-"""With no fault under way, a leader stores a change within this time and its requests' own."""
+"""With no fault under way, a leader stores a policy change within this time plus that of its requests."""
 _POLL_SECONDS = 5.0
 """While the definition is absent, a manager looks for it this often, and before each eviction."""
 
 
 def noticed_at(record: Record, changed_at: float) -> float:
-    """By when a manager hears of a change to a policy. That is at once, unless the definition is new."""
+    """The time by which a manager knows of a policy change: at once, unless the definition was just installed."""
     return max([changed_at, *(at + _POLL_SECONDS for at in record.installs if at <= changed_at)])
 
 
 def possible_policies(record: Record, index: int, now: float) -> list[Json]:
-    """Each is every policy's spec by name, when `record.policies[index]` is the latest.
+    """The sets of policies that a manager may go by while `record.policies[index]` is the latest, as specs by name.
 
     There are several if the definition was deleted before a leader had time to store a change to a policy.
     """
@@ -34,7 +38,10 @@ def _distinct(specs: Iterator[Json | None]) -> list[Json | None]:
 
 
 def _possible_specs(record: Record, name: str, index: int, now: float) -> Iterator[Json | None]:
-    """Newest first, back to the last spec that a leader has surely stored. None stands for no policy."""
+    """The specs that a manager may hold for one policy, or None for no policy.
+
+    They come newest first, back to the last one that a leader has certainly stored.
+    """
     runs = groupby(record.policies[: index + 1], key=lambda version: version.item.get(name))
     changes = [(next(versions).at.end, spec) for spec, versions in runs]
     yield changes[-1][1]
@@ -46,7 +53,7 @@ def _possible_specs(record: Record, name: str, index: int, now: float) -> Iterat
         is_stored = any(part.end - part.start >= STORE_SECONDS + record.requests_seconds for part in calm)
         if spec is None or LOST in spec:
             yield spec
-            if spec is None and is_stored:  # The leader knows that it went by itself, whatever is deleted later.
+            if spec is None and is_stored:  # Its own deletion was stored, so a later uninstall does not make it lost.
                 uninstalls = [at for at in uninstalls if at < start]
             continue
         if later_uninstalls:

@@ -8,9 +8,9 @@ from tests.oracle.record import Record, Span, Version, current_at, current_durin
 from tests.oracle.rules import QUORUM, Group
 
 _LIST_SECONDS = 35.0
-"""The longest that a read behind a group's counts can take."""
+"""The longest that one list of a group's members or nodes can take."""
 _SHARED_SECONDS = 1.0
-"""One read of a node serves all who ask within this time."""
+"""A manager reuses one read of a node for this long."""
 
 
 def can_spare(record: Record, pod: Json, group: Group, now: float) -> bool:
@@ -27,7 +27,8 @@ def could_spare(record: Record, pod: Json, group: Group, *, asked_at: float, sen
     """
     counted_at = max(record.before(asked_at, record.requests_seconds), asked_at - 2 * _LIST_SECONDS)
     watched_at = max(record.cache_current_at(sent.start), counted_at - _SHARED_SECONDS)
-    # One that goes unasked, as under `maxHold`, may overtake a delete on its way: it would have gone after it too.
+    # A member evicted without approval, as under `maxHold`, counts as gone only if it went before this write was sent.
+    # It may overtake the write, because it would have been evicted afterwards anyway.
     evicted = {
         objects.uid_of(each)
         for each, write in record.evictions()
@@ -44,7 +45,7 @@ def could_spare(record: Record, pod: Json, group: Group, *, asked_at: float, sen
 
 
 def other_members(record: Record, pod: Json, group: Group) -> Iterator[list[Version]]:
-    """The history of each. No story changes the labels or the owner that make a pod a member."""
+    """The versions of each other member. No test changes the labels or the owner that make a pod a member."""
     return (each for uid, each in record.pods.items() if uid != objects.uid_of(pod) and group.has(each[0].item))
 
 

@@ -1,4 +1,4 @@
-"""What really happened in a run, whether simulated or read from an audit log. Times are seconds on one clock."""
+"""The history of one run, simulated or real, as the oracle reads it. Times are seconds on one clock."""
 
 import bisect
 import json
@@ -18,6 +18,7 @@ LOST = "lost"
 RECOVERY_SECONDS = 15.0
 """After a fault, the longest pause before a retry. It is also enough for a failover in these runs."""
 ROUNDING_SECONDS = 1e-6
+"""Allows for floating-point error when times are compared."""
 _WATCH_SECONDS = 0.5
 """With no fault under way, a watch delivers a change within this time and two round trips."""
 _RECONNECT_SECONDS = 4.0
@@ -27,7 +28,7 @@ _ADMISSIONS_PER_EVICTION = 4
 
 
 class Span(NamedTuple):
-    """A moment that is known only to lie between two others, or a stretch of time."""
+    """A stretch of time, or the bounds of a moment that is not known exactly."""
 
     start: float
     end: float
@@ -37,16 +38,20 @@ class Fault(NamedTuple):
     start: float
     end: float
     harms: str
-    """`hook`, `watches`, or `requests`, which stands for all that a taint manager does."""
+    """What the fault disturbs: `hook`, `watches`, or `requests`, which means everything that `taint-manager` does."""
 
 
 class Sender(NamedTuple):
+    """Which replica sent a write, and when."""
+
     user: str
-    """Empty if the write's audit entry died with the API server."""
+    """Empty if the API server was killed before it logged the write."""
     sent: Span
 
 
 class Version(NamedTuple):
+    """One state of an object, and when it was written."""
+
     item: Json
     """Empty once the object is gone."""
     at: Span
@@ -65,7 +70,7 @@ class Answer(NamedTuple):
     """The pod's, as the review gave them."""
     retry_seconds: float
     url: str = ""
-    """Empty for the flags' hook."""
+    """Empty for the hook of `--hook-url`."""
 
 
 class Violation(NamedTuple):
@@ -82,7 +87,7 @@ class Record:
     grace_seconds: float
     settle_seconds: float
     round_trip_seconds: float
-    """The slowest. Like the next three, it describes the run while no fault is under way."""
+    """The slowest round trip to the API server. It and the next three fields apply while no fault is under way."""
     hook_seconds: float = 0.0
     admission_seconds: float = 0.0
     is_hook_dead: bool = False
@@ -103,15 +108,15 @@ class Record:
     silences: dict[str, list[Span]] = field(default_factory=lambda: defaultdict(list))
     """By node: from a kubelet's last heartbeat before it died to its first one after, or for ever."""
     history_lost_at: list[float] = field(default_factory=list)
-    """When a taint manager may have been refused the nodes' past changes."""
+    """When a taint manager may have missed changes to nodes, because its watch got 410 Gone."""
     fresh_starts: list[tuple[str, float]] = field(default_factory=list)
-    """When each process started, or came out of an outage."""
+    """Each user, with a time at which its process started or regained its connection after an outage."""
     holders: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
     """By executable: its Lease, as `{"user": ...}`."""
     checkpoints: dict[str, list[Version]] = field(default_factory=lambda: defaultdict(list))
-    """By ConfigMap: the stored clocks' records, by node."""
+    """By ConfigMap name: the first-seen times that it stores, by node."""
     writes: list[tuple[str, Sender]] = field(default_factory=list)
-    """Every write by a controller, bar the election's, with its executable."""
+    """Every write by a controller, except those of leader election, with its executable."""
 
     @property
     def requests_seconds(self) -> float:
@@ -124,7 +129,7 @@ class Record:
         return self.requests_seconds + _ADMISSIONS_PER_EVICTION * self.admission_seconds
 
     def before(self, at: float, seconds: float, *, by_watch: bool = False) -> float:
-        """The earliest start of something that ended `at`, and takes `seconds` unless a fault holds it up."""
+        """When work that ended at `at` can have begun, if it takes `seconds` unless a fault delays it."""
         earliest = at - seconds
         for fault in sorted(self.faults, key=lambda each: -each.end):
             is_in_the_way = fault.harms == "requests" or (by_watch and fault.harms == "watches")
@@ -133,7 +138,7 @@ class Record:
         return earliest
 
     def cache_current_at(self, at: float) -> float:
-        """A manager's caches know of every change before this, when it acts `at`."""
+        """A manager that acts at `at` has every change from before the returned time in its cache."""
         return self.before(at, _WATCH_SECONDS + 2 * self.round_trip_seconds, by_watch=True)
 
     def calm_parts(self, span: Span) -> list[Span]:
@@ -159,9 +164,9 @@ class Record:
             holders.append(Version({"user": user}, at))
 
     def add_node_reads(self, reads: Iterable[tuple[str, str, float]]) -> None:
-        """Each is a taint manager's user, `refused`, `watch` or `list`, and a time.
+        """Fill `history_lost_at`. Each read is a user, then `refused` (410 Gone), `watch` or `list`, then a time.
 
-        What it cannot learn runs from a watch that is refused as too old up to the list that takes its place.
+        A manager misses the changes between a refused watch and the list that replaces it.
         """
         refused = set()
         for user, outcome, at in reads:
@@ -195,7 +200,7 @@ class Record:
 
 
 def executable_of(user: str) -> str | None:
-    """A controller's user is its executable and a serial number."""
+    """The controller that a user name such as `taint-manager-3` belongs to, or None for any other user."""
     name = user.rpartition("-")[0]
     return name if name in (EVICTOR, TAINTER) else None
 
@@ -213,7 +218,7 @@ def is_marked(pod: Json) -> bool:
 
 
 def index_at(versions: Sequence[Version], at: float) -> int:
-    """Of the last version that was surely written by then, or -1."""
+    """The index of the last version that was certainly written by `at`, or -1."""
     return bisect.bisect_right(versions, at, key=lambda version: version.at.end) - 1
 
 

@@ -1,6 +1,6 @@
-"""When a pod may go, worked out afresh from the documented rules and the true history.
+"""When a pod may be evicted: a second implementation of the documented rules, over the recorded history.
 
-It reads only what the stories use: `Exists` and `Equal`, `matchLabels`, and durations in whole seconds.
+It reads only what the tests generate: `Exists` and `Equal`, `matchLabels`, and durations in whole seconds.
 """
 
 import math
@@ -13,9 +13,9 @@ from tests.oracle.record import EVICTOR, LOST, TAINTER, Record, Version
 
 HEALTH = (objects.NOT_READY, objects.UNREACHABLE)
 QUORUM = 2
-"""The stories' hook lets a member of a group go only while this many others are ready."""
+"""The test hook approves a member of a group only while this many others are ready."""
 LOCAL_VOLUME = "data"
-"""The stories give this name to every volume whose data the pod would lose, and to no other."""
+"""The tests give this name to every volume whose data the pod would lose, and to no other."""
 OWN_NAMESPACE = "kube-system"
 _SPEC_FIELDS = {
     "priority",
@@ -44,18 +44,18 @@ class Forecast(NamedTuple):
     due_at: float = math.inf
     """Infinite if nothing on the node evicts the pod."""
     bypass_at: float = math.inf
-    """From when it goes whatever a hook or a Hold says."""
+    """From this time, `maxHold` or `action: Evict` evicts the pod whatever a hook or a Hold says."""
     is_held: bool = False
     group: Group | None = None
     hook_url: str = ""
-    """Empty for the flags' hook."""
+    """Empty for the hook of `--hook-url`."""
     evicts_on_hook_failure: bool = False
     attempt_key: object = None
     """The parts of the deciding policy that the hook's answer depends on."""
 
 
 def always_vetoes(labels: Json, annotations: Json) -> bool:
-    """Whether the stories' hook vetoes a pod, whatever the state of its group."""
+    """Whether the test hook vetoes a pod, whatever the state of its group."""
     return labels.get("verdict") == "veto" or annotations.get("backup") == "running"
 
 
@@ -73,7 +73,7 @@ def tolerated_seconds(pod: Json, taint: Json) -> float:
 
 
 def forecast(record: Record, pod: Json, node_versions: Sequence[Version], policies: Json, *, now: float) -> Forecast:
-    """Of `pod` on the last of `node_versions`. A health taint counts only while the node is not Ready."""
+    """What should happen to `pod` on the last of `node_versions`. A health taint on a Ready node is ignored."""
     if not node_versions or "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {}):
         return Forecast()
     node = node_versions[-1].item
@@ -111,10 +111,10 @@ def is_health(taint: Json) -> bool:
 
 
 def since(record: Record, versions: Sequence[Version], counts: Callable[[Json], bool], now: float) -> float:
-    """Since when the node has had a taint that `counts`, without a break.
+    """Since when the node has had a taint for which `counts` is true, without a break.
 
-    A break is overlooked where nobody could have known of it: the very same taint stands on both sides, and the
-    API server has lost its history since the break began.
+    A break is ignored if no manager could have seen it: an identical taint is there before and after it, and a watch
+    has been refused with 410 Gone since it began.
     """
     uid, start = versions[-1].item["metadata"]["uid"], math.inf
     seen: list[Json] = []
@@ -138,7 +138,7 @@ def _is_like(taint: Json) -> Callable[[Json], bool]:
 
 
 def _deciding(policies: Json, pod: Json, evicting_taints: Sequence[Json]) -> tuple[str, Json]:
-    """Its name and spec. One that is lost, or has an unknown field, does nothing but hold."""
+    """The name and spec of the policy that decides the pod. One that is lost or has an unknown field is a Hold."""
     has_local_storage = any(volume["name"] == LOCAL_VOLUME for volume in pod["spec"].get("volumes", ()))
     for name, policy in sorted(policies.items(), key=lambda named: (-named[1].get("priority", 0), named[0])):
         match = policy.get("match", {})

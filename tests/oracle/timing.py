@@ -1,6 +1,6 @@
-"""A pod that may go does go within a stated time, and a hook that vetoed is not asked again too soon.
+"""Checks that a pod that may be evicted goes in time (`late`), and that a veto's delay is kept (`too-soon`).
 
-Both hold only while no fault is under way, and from `RECOVERY_SECONDS` after the last. docs/testing.md has the bound.
+Both apply only while no fault is under way, and from `RECOVERY_SECONDS` after the last. docs/testing.md has the bound.
 """
 
 import math
@@ -34,20 +34,20 @@ _LONGEST_PAUSE_SECONDS = 10
 
 
 class _State(NamedTuple):
-    """What holds for a pod from `at` until its next state."""
+    """A pod's situation from `at` until its next state."""
 
     at: float
     attempt_key: object
-    """What the hook is asked, and which hook. A change discards its answer."""
+    """What the hook is asked, and which hook. If this changes, the manager discards the hook's answer."""
     inputs: object
-    """What else an eviction under way may start again for."""
+    """Other fields of the pod and its node. If they change, the manager may start the eviction again."""
     may_go: bool
     is_asked: bool
     members: int
 
 
 class _OtherPod(NamedTuple):
-    """Another pod that used the hook or the brake."""
+    """A veto or an eviction of another pod, which can delay this one at the hook or the brake."""
 
     at: float
     uid: str
@@ -55,7 +55,7 @@ class _OtherPod(NamedTuple):
 
 
 def may_go(record: Record, pod: Json, expected: Forecast, now: float) -> bool:
-    """Whether it is due, no policy holds it, and the stories' hook would not stand in its way."""
+    """Whether the pod is due, no policy holds it, and the test hook would approve it or is not needed."""
     if expected.bypass_at <= now:
         return True
     if now < expected.due_at or expected.is_held:
@@ -87,7 +87,7 @@ def timing_violations(record: Record, now: float) -> Iterator[Violation]:
 
 
 def _limit(record: Record, versions: Sequence[Version], state: _State, span: Span, served: list[_OtherPod]) -> float:
-    """When the pod must have gone. Each pod that is served ahead of it adds its share."""
+    """The time by which the pod must be evicted. Each other pod that is vetoed or evicted meanwhile extends it."""
     start = max(span.start, _veto_ends(record, versions, span.start) if state.is_asked else -math.inf)
     pace = brake.EVICTIONS_PER_SECOND if brake.may_be_on(record, span) else math.inf
     # An approval can expire during a slow write, and is then asked for again.
@@ -117,7 +117,7 @@ def _veto_ends(record: Record, versions: Sequence[Version], since: float) -> flo
 
 
 def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> float | None:
-    """When, if ever. The question stays the same throughout `span`."""
+    """When the hook was asked again before a veto's delay was over, or None. The attempt key is fixed in `span`."""
     seen_at = noticed_at(record, span.start) + record.requests_seconds
     answers = record.answers.get(objects.uid_of(versions[0].item), ())
     vetoes: list[Answer] = []
@@ -131,7 +131,7 @@ def _asked_too_soon(record: Record, versions: Sequence[Version], span: Span) -> 
 
 
 def _pause(vetoes: Sequence[Answer], versions: Sequence[Version], span: Span) -> float:
-    """After the last of these vetoes in a row. It is cut short if the pod changed during `span`."""
+    """The delay after the last of these vetoes in a row. It is shorter if labels or annotations changed in `span`."""
     first, *later = (versions[index].item["metadata"] for index in current_during(versions, span))
     has_changed = any(each.get(part) != first.get(part) for each in later for part in ("labels", "annotations"))
     after_a_change = min(2.0 ** min(len(vetoes) - 1, 4), _LONGEST_PAUSE_SECONDS)
@@ -187,14 +187,14 @@ def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator
 
 
 def _relevant_fields(pod: Json) -> object:
-    """What matters of a pod. A busy pod's annotations do not."""
+    """The fields that can change the pod's eviction. Annotations count only if they change the hook's decision."""
     labels = pod["metadata"].get("labels", {})
     is_vetoed = always_vetoes(labels, pod["metadata"].get("annotations", {}))
     return labels, is_vetoed, pod["spec"]["tolerations"], objects.status_of(pod, "Ready")
 
 
 def _without_health_taints_if_ready(version: Version) -> Version:
-    """A health taint's clock starts afresh when its node fails again, so on a Ready node it may as well be absent."""
+    """Drop a Ready node's health taints, because their countdown starts again when the node next fails."""
     node = version.item
     if objects.status_of(node, "Ready") != "True":
         return version

@@ -22,7 +22,7 @@ def sandbox(*arguments, env=None):
 
 
 def heed_ctrl_c():
-    """A test run that was started in the background would pass on its own deafness to SIGINT."""
+    """Restore SIGINT's default, since a child of a test run in the background would inherit that it is ignored."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
@@ -87,7 +87,7 @@ def test_up_runs_your_hook_is_driven_from_another_terminal_and_leaves_nothing_af
     assert "Traceback" not in output.read_text()
 
 
-def test_fail_says_how_to_start_a_sandbox_when_only_a_stale_note_is_left(alone, tmp_path):
+def test_fail_says_how_to_start_a_sandbox_when_only_a_stale_file_is_left(alone, tmp_path):
     (tmp_path / "kube-taint-manager/running").mkdir()
     (tmp_path / "kube-taint-manager/running/1.sandbox").write_text(str(tmp_path / "gone"))
 

@@ -1,4 +1,4 @@
-"""The moves of people, other controllers and kubelets."""
+"""Moves that change the cluster as people, other controllers and kubelets do. Each takes the `StoryContext`."""
 
 import functools
 import math
@@ -90,7 +90,7 @@ def replace_node(story):
 
 
 def relabel(story):
-    """Change what the hook thinks of a pod."""
+    """Flip the label that makes the hook approve or veto a pod."""
     if pod := _pick_running_pod(story):
         labels = {"verdict": "approve" if pod["metadata"]["labels"]["verdict"] == "veto" else "veto"}
         story.sim.patch("pods", objects.name_of(pod), {"metadata": {"labels": labels}})
@@ -104,7 +104,7 @@ def finish_backup(story):
 
 
 def keep_pod_busy(story):
-    """Annotate it often, as Patroni does, though not so often that no write of ours could fit in between."""
+    """Annotate a pod often, as Patroni does, but leave time for a controller's write between two annotations."""
     if (pod := _pick_running_pod(story)) and (what := f"{objects.name_of(pod)} is busy") not in story.faults:
         story.log(what, "busy pods")
         task = story.sim.keep_busy(objects.name_of(pod), story.busy_period)
@@ -133,7 +133,7 @@ def edit_policy(story):
 
 
 def keep_editing_policy(story):
-    """Change its priority every second, as two tools that disagree about it would."""
+    """Change a policy's priority every second, as two tools that disagree about it would."""
     if not (policies := story.sim.items("evictionpolicies")) or "editing" in story.faults:
         return
     name = objects.name_of(story.rng.choice(policies))
@@ -153,7 +153,7 @@ def keep_editing_policy(story):
 
 
 def uninstall_policies(story):
-    """Or install their definition again, with no policy."""
+    """Delete the policies' CustomResourceDefinition. If it is gone already, install it again, with no policy."""
     if not story.sim.get("customresourcedefinitions", POLICY_DEFINITION):
         story.sim.install_policies()
     elif not _is_uninstalling(story):
@@ -197,7 +197,7 @@ def _foreign_taints(story, node):
 
 
 def _pick_running_pod(story):
-    """Often the one that the hook was last asked about."""
+    """A random running pod, often the one that the hook was last asked about."""
     names, calls = sorted(story.sim.surviving_pods().intersection(story.pods)), story.sim.hook.calls
     if calls and calls[-1].review.pod.name in names and story.rng.random() < 0.4:
         names = [calls[-1].review.pod.name]
@@ -205,6 +205,6 @@ def _pick_running_pod(story):
 
 
 def _pick_node(story):
-    """Often the node whose pod the hook was last asked about."""
+    """A random node, often that of the pod that the hook was last asked about."""
     calls = story.sim.hook.calls
     return calls[-1].review.node.name if calls and story.rng.random() < 0.6 else story.rng.choice(story.nodes)

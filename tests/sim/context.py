@@ -1,4 +1,4 @@
-"""What the moves of one story share: the cluster, the rng, the replicas, the hook's mood and the faults under way."""
+"""The state of one random story: its cluster, random generator, replicas, hook and the faults under way."""
 
 import math
 from collections import Counter
@@ -52,11 +52,11 @@ class StoryContext:
             self.counts[kind] += 1
 
     def record_fault(self, seconds, harms="requests"):
-        """Tell the oracle that taint-manager is harmed from now on, so that it does not expect the usual speed."""
+        """Record a fault of taint-manager that starts now, so that the oracle does not expect its usual speed."""
         self.record.faults.append(Fault(self.sim.now, self.sim.now + seconds, harms))
 
     def for_a_while(self, repair, what, seconds=None):
-        """Returns how long it is until `repair` is called."""
+        """List `what` as a fault under way, and call `repair` after `seconds`, or a random time. Returns that time."""
 
         def end():
             self.faults.remove(what)

@@ -51,7 +51,7 @@ def without_empties(value):
 
 
 def with_managed_fields(old, new, manager):
-    """Record who last set each field of a pod's conditions. A `manager` of None takes fields but gets no entry."""
+    """Update `managedFields` for a pod's conditions. With `manager=None`, the changed fields have no owner."""
     before, after = _condition_fields(old), _condition_fields(new)
     changed = {path for path, value in after.items() if path not in before or before[path] != value}
     owned = {

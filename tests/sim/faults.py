@@ -1,4 +1,4 @@
-"""The moves that harm the controllers, their links, the API server and the hook."""
+"""Moves that inject faults into the controllers, their connections, the API server and the hook."""
 
 import functools
 
@@ -26,6 +26,7 @@ def tainter_down(story):
 
 
 def blink_unseen(story):
+    """Remove a taint and add it again while every taint-manager is down."""
     restart(story, *story.replicas[EVICTOR], seconds=story.rng.uniform(1.5, 3))
     story.for_a_while(functools.partial(changes.blink, story), "about to blink", 0.4)
 
@@ -118,7 +119,7 @@ def _inject(story, fault, kind):
 
 
 def _pick_replicas(story):
-    """Mostly a leader, and sometimes both replicas."""
+    """The replicas of one controller to disturb: usually its leader, sometimes its standby, sometimes both."""
     replicas = story.replicas[story.rng.choice(story.theme.replicated)]
     ranked = sorted(replicas, key=lambda replica: not replica.is_leading)
     return story.rng.choice([ranked[:1], ranked[:1], ranked[:1], ranked[1:], ranked, ranked])

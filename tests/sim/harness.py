@@ -1,4 +1,4 @@
-"""A whole cluster on virtual time, and the verbs of a story. The package's docstring lists them."""
+"""The `sim` fixture's class: a whole cluster on virtual time. The package's docstring lists its methods."""
 
 import asyncio
 import contextvars
@@ -58,7 +58,10 @@ class Replica:
         self.task = sim.spawn(self._run(build, lambda: Clock(sim.wall() + skew)), context=context)
 
     async def _run(self, build, new_clock):
-        """Starts afresh after a restore of etcd, as `kubeloop.process` does. Only the Lease sees the new identity."""
+        """Run the controller, and rebuild it after a restore of etcd, as the executable does.
+
+        The new identity appears only in the Lease. Logs and requests keep the first one.
+        """
         while await self.runtime.run(self.controller, self._stop):
             options = dataclasses.replace(self.runtime.options, identity=f"{self.runtime.options.identity}+")
             self.runtime = Runtime(options, self.link, new_clock())
@@ -254,7 +257,7 @@ class Simulation(logging.Handler):
         self.server.store(resource, self.get(resource, name, namespace), None)
 
     def taint(self, node, key, value="", *, effect="NoExecute", time_added=None):
-        """`time_added` is on the calendar: see `wall`."""
+        """`time_added` is wall-clock time, as `wall` returns."""
         added = objects.taint(key, value, effect=effect, time_added=time_added)
         self.patch("nodes", node, {"spec": {"taints": [*self._other_taints(node, key, effect), added]}})
 
@@ -271,7 +274,7 @@ class Simulation(logging.Handler):
     # Processes
 
     def start(self, name, build, *, event_source="test", skew=0.0, **options):
-        """`build(runtime)` gives the controller. `skew` is how far this host's calendar is ahead of the server's."""
+        """`build(runtime)` gives the controller. `skew` is how far this host's wall clock is ahead of the server's."""
         options = {"identity": f"{name}-{next(self._serials)}", "namespace": "kube-system"} | options
         self.replicas.append(Replica(self, Options(name, event_source, **options), build, skew))
         return self.replicas[-1]

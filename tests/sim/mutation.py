@@ -1,7 +1,7 @@
-"""How a safeguard is taken out of the controllers.
+"""Mutants: the controllers with one safeguard temporarily removed.
 
-Each change is an edit to a function's source, compiled and swapped in for a while. When that source changes, `applied`
-says which edit to bring up to date.
+An `Edit` replaces text in a function's source and swaps in the compiled result. If the source no longer has that text,
+`applied` fails and names the edit to update. A `Swap` replaces an attribute.
 """
 
 import contextlib

@@ -48,7 +48,7 @@ class Network:
         self._context = contextvars.Context()
 
     def later(self, seconds, callback, *args):
-        """On behalf of no process, so that it happens while the sender is frozen or dead."""
+        """Schedule a callback that belongs to no process, so that it runs even while the sender is frozen or dead."""
         return self.loop.call_at(self.loop.now + seconds, callback, *args, context=self._context)
 
     def rule_for(self, call):
@@ -99,7 +99,7 @@ class Link:
         self._stalled_watches |= set(resources or self.network.server.objects)
 
     def refuse(self):
-        """As if the server were down."""
+        """Fail every request and break open connections, as if the server were down."""
         self._is_refusing = True
         self.cut()
 
@@ -220,7 +220,7 @@ class _Stream:
         if version < self._server.oldest_version(call.resource):
             self._emit("ERROR", Refusal(410, f"too old resource version: {version}").body)
             self.end()
-            call.status = 410  # As the log shows it. On the wire it is an event in a stream that opened well.
+            call.status = 410  # For the log only. The client gets a 200, and then the 410 as an ERROR event.
             return 200, None
         for write in self._server.since(version, call.resource):
             self._observe(write)

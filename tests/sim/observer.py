@@ -1,4 +1,4 @@
-"""Turns the simulated server's history into the oracle's record, and into lines for people."""
+"""Turns the simulated server's history into the oracle's record, and into the lines that a story prints."""
 
 import traceback
 from pathlib import Path

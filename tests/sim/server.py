@@ -1,4 +1,4 @@
-"""An API server in memory. test_server.py holds it to the real one's behaviour."""
+"""An API server in memory. test_server.py checks that it answers as the real one does."""
 
 import bisect
 import itertools
@@ -11,7 +11,7 @@ from kubesandbox.objects import condition, timestamp
 from tests.sim.documents import admitted, merged, selector, with_managed_fields, without_empties
 
 EPOCH = 1_800_000_000.0
-"""The server's calendar when virtual time is 0."""
+"""The server's wall-clock time when virtual time is 0."""
 
 POLICY_DEFINITION = "evictionpolicies.taintmanager.dev"
 RESOURCES = {
@@ -77,7 +77,7 @@ class Write(NamedTuple):
     old: dict | None
     new: dict | None
     call: Call | None
-    """None for what the story itself did."""
+    """None if the test made the change directly, with no request."""
 
 
 class Refusal(Exception):
@@ -131,7 +131,7 @@ class Server:
         return self.store(resource, None, merged(admitted(resource, item), {"metadata": assigned}))
 
     def store(self, resource, old, new, manager=None):
-        """Every change goes through here. One that changes nothing keeps the version."""
+        """Store a change and tell the watchers. A write that changes nothing keeps the resourceVersion."""
         if self._call and self._call.is_dry_run:
             return new or old
         if new is None:

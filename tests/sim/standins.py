@@ -21,7 +21,7 @@ class _Kubelet:
 
 
 class Kubelets:
-    """At each heartbeat a live one renews its Lease, mends its node's status, readies pods and finishes deletions."""
+    """At each heartbeat a live kubelet renews its Lease, corrects its node, readies pods and finishes deletions."""
 
     def __init__(self, sim):
         self._sim = sim
@@ -103,7 +103,7 @@ class HookCall:
     review: Review
     ended_at: float | None = None
     outcome: Answer | HookError | None = None
-    """None while the hook thinks, and for good if the caller went away."""
+    """None until the hook answers. It stays None if the caller cancelled the review."""
 
 
 class Hook:

@@ -1,4 +1,7 @@
-"""One seed's story: a short storm of changes and faults, then calm until nothing is owed."""
+"""Plays one seed's story: a storm of random moves, then a calm until the controllers have caught up.
+
+A move is one function of `changes` or `faults`. The oracle then checks the whole history.
+"""
 
 import functools
 import logging
@@ -50,7 +53,7 @@ MOVES = {
 }
 """How often a storm makes each move when the theme does not say."""
 _HARMLESS = {move for move in MOVES if move.__module__ == changes.__name__} | {faults.tainter_down}
-"""The moves that leave taint-manager, its link and its hook in good order."""
+"""The moves that do not disturb taint-manager, its connection or its hook."""
 
 
 @dataclass
@@ -142,13 +145,14 @@ def _storm(story):
     if story.theme.workload and story.rng.random() < 0.5:
         weights = {move: weight for move, weight in weights.items() if move in _HARMLESS}
     while story.sim.now < story.storm_ends_at:
-        # Stopping when a hook is asked or a pod is marked aims the next move at an eviction under way.
+        # Half of the waits end when a hook is asked or a pod is written to, so that the next move hits an eviction
+        # under way.
         has_begun = functools.partial(story.observer.has_stepped_since, story.observer.eviction_steps())
         is_aimed = story.rng.random() < 0.5
         story.sim.loop.run_to(story.sim.now + story.rng.expovariate(1 / 1.3), has_begun if is_aimed else None)
         for move in story.rng.choices(list(weights), list(weights.values()), k=story.rng.choice([1, 1, 2, 3])):
             move(story)
-            story.sim.advance(1e-5)  # The oracle needs an order, even for a change that the next move undoes.
+            story.sim.advance(1e-5)  # Give each move its own instant, so that the oracle can order them.
 
 
 def _calm(story):
@@ -156,7 +160,7 @@ def _calm(story):
     story.log("calm")
     story.sim.advance(1)
     omissions = _settle(story)
-    # A delete or an eviction whose connection broke can still be on its way, and must by now be harmless.
+    # A delete or an eviction whose connection broke can still reach the server. Deliver each now: it must do no harm.
     for call in story.sim.requests(resource="pods", status=0):
         if call.verb in ("delete", "create"):
             story.sim.server.handle(replace(call, sent_at=story.sim.now))

@@ -1,4 +1,4 @@
-"""The in-memory server is only worth testing against where it answers as the real one does."""
+"""Sends the same requests to the in-memory API server and to a real one, and compares the answers."""
 
 import asyncio
 import functools

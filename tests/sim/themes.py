@@ -1,4 +1,7 @@
-"""What a seed's story is about. A fault needs several rare things at once, so each story makes a few of them common."""
+"""Themes, which weight the random moves of a story.
+
+Most bugs show only when several rare things happen at once, so each theme makes a few of them common.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -23,15 +26,16 @@ TARGETS = (
 class Theme(NamedTuple):
     name: str
     weights: dict
-    """By the name of a move. The other moves share one part in six."""
+    """The weight of each favoured move, by function name. A sixth of all moves follow `story.MOVES` instead."""
     replicated: tuple = (EVICTOR,)
     """The executables that have two replicas and an election, and that faults are aimed at. Others run once."""
     watches: tuple = ((), ("nodes",), ("pods",), ("leases",), ("evictionpolicies",))
     targets: tuple = TARGETS
     hook_troubles: tuple = ("slow", "slow", "fickle", "failing", "hanging")
     workload: Callable | None = None
-    """Adds to the cluster before the controllers start. They then settle before the storm, and in half of the
-    stories nothing harms taint-manager, so that the oracle can hold it to its usual speed."""
+    """Adds objects before the controllers start. The storm then waits until they have settled, and in half of the
+    stories it injects no fault into taint-manager, so that the oracle can check its usual speed.
+    """
 
 
 THEMES = (

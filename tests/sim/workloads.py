@@ -52,7 +52,7 @@ def two_policies(story):
 
 
 def delete_webhook(story):
-    """It takes longer than a busy pod stays unchanged."""
+    """An admission webhook on deletes, so slow that a busy pod always changes while it runs."""
     story.record.admission_seconds = 2 * story.busy_period
     story.sim.add_webhook("delete", story.record.admission_seconds)
     if story.rng.random() < 0.3:
@@ -60,7 +60,7 @@ def delete_webhook(story):
 
 
 def slow_webhook(story):
-    """One that hangs for 10 s and then fails open takes as long as an approval lasts."""
+    """A slow admission webhook. One that hangs for 10 s and then fails open uses up an approval's whole lifetime."""
     story.record.admission_seconds = story.rng.choice([2, 10, 10])
     story.sim.add_webhook(story.rng.choice(["status", "status", "delete"]), story.record.admission_seconds)
 
@@ -148,5 +148,5 @@ def _add_pod(story, name, node):
 
 
 def _add_fixed_pod(story, name, patch):
-    """No move edits or replaces it."""
+    """Add a pod that no move edits or replaces."""
     story.sim.add(merged(generators.pod(story.rng, name, story.rng.choice(story.nodes)), patch))
