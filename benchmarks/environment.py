@@ -6,8 +6,6 @@ under other names of the same length, which is many times quicker than creating 
 
 import compileall
 import contextlib
-import json
-import tempfile
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -157,16 +155,10 @@ def environment(
     """`health_seconds` is how long every pod tolerates the health taints."""
     for package in ("hooks", "kubeloop", "nodelifecycle", "taintmanager"):  # As an installation does.
         compileall.compile_dir(Path(__file__).parent.with_name(package), quiet=1)
-    with tempfile.NamedTemporaryFile("w", suffix=".json") as policy:
-        json.dump(_AUDIT_POLICY, policy)
-        policy.flush()
-        with (
-            Cluster(audit=True, apiserver_flags=[f"--audit-policy-file={policy.name}"]) as cluster,
-            contextlib.closing(Etcd(cluster.folder)) as etcd,
-        ):
-            env = Environment(cluster, etcd, health_seconds)
-            env.load(zones, placements)
-            yield env
+    with Cluster(audit=True, audit_policy=_AUDIT_POLICY) as cluster, contextlib.closing(Etcd(cluster.folder)) as etcd:
+        env = Environment(cluster, etcd, health_seconds)
+        env.load(zones, placements)
+        yield env
 
 
 def _app(number: int) -> str:

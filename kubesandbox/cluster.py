@@ -138,10 +138,10 @@ class Cluster(ControlPlane):
         self, node: str, key: str, value: str = "", *, effect: str = "NoExecute", time_added: float | None = None
     ) -> None:
         taint = objects.taint(key, value, effect=effect, time_added=time_added)
-        self.edit_taints(node, lambda taints: [*_without(taints, key, effect), taint])
+        self.edit_taints(node, lambda taints: [*objects.without_taint(taints, key, effect), taint])
 
     def untaint(self, node: str, key: str, *, effect: str = "NoExecute") -> None:
-        self.edit_taints(node, lambda taints: _without(taints, key, effect))
+        self.edit_taints(node, lambda taints: objects.without_taint(taints, key, effect))
 
     def edit_taints(self, node: str, edit: Callable[[list[Json]], list[Json]]) -> None:
         """Change a node's taints in one write, and retry on 409 Conflict so that no other writer's taint is lost."""
@@ -197,7 +197,3 @@ class Cluster(ControlPlane):
             *flags,
         ]
         return self.serve(user or name, command, ready_url=f"https://127.0.0.1:{port}/healthz")
-
-
-def _without(taints: list[Json], key: str, effect: str) -> list[Json]:
-    return [each for each in taints if (each["key"], each["effect"]) != (key, effect)]

@@ -6,7 +6,7 @@ import secrets
 import shutil
 import ssl
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
@@ -41,8 +41,17 @@ class ControlPlane:
     etcd: Process
     apiserver: Process
 
-    def __init__(self, *, audit: bool = False, apiserver_flags: Sequence[str] = (), etcd_flags: Sequence[str] = ()):
+    def __init__(
+        self,
+        *,
+        audit: bool = False,
+        audit_policy: Mapping[str, object] | None = None,
+        apiserver_flags: Sequence[str] = (),
+        etcd_flags: Sequence[str] = (),
+    ):
+        """With `audit`, the API server logs requests by `audit_policy`, or else by `kubesandbox.audit.POLICY`."""
         self._audits = audit
+        self._audit_policy = audit_policy
         self._apiserver_flags = apiserver_flags
         self._etcd_flags = etcd_flags
         self._cleanup = ExitStack()
@@ -75,7 +84,7 @@ class ControlPlane:
         self.token = secrets.token_hex(24)
         (self.folder / "tokens.csv").write_text(f"{self.token},{audit.ADMIN_USER},admin,{ADMINS[0]}\n")
         (self.folder / "token-webhook.json").write_text(credentials.kubeconfig_text(self._users.url, {}))
-        (self.folder / "audit-policy.json").write_text(json.dumps(audit.POLICY))
+        (self.folder / "audit-policy.json").write_text(json.dumps(self._audit_policy or audit.POLICY))
         self.kubeconfig = self._write_kubeconfig(self.token, None)
         self.api = Api(self.url, self.token, self.trust)
         self._cleanup.callback(self.api.http.close)

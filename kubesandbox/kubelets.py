@@ -25,9 +25,7 @@ class _Kubelet:
     alive: bool = True
     clock_offset: float = 0
     beat_at: float = float("-inf")
-    statuses: dict[str, str] = field(
-        default_factory=lambda: {"Ready": "True"} | dict.fromkeys(objects.PRESSURES, "False")
-    )
+    statuses: dict[str, str] = field(default_factory=objects.HEALTHY.copy)
     writing: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -115,13 +113,7 @@ class Kubelets:
             self._api.create(lease)
 
     def _post_status(self, kubelet: _Kubelet, node: Json) -> None:
-        conditions = []
-        for kind, status in kubelet.statuses.items():
-            fresh = objects.node_condition(kind, status, time.time() + kubelet.clock_offset)
-            if objects.status_of(node, kind) == status:
-                del fresh["lastTransitionTime"]
-            conditions.append(fresh)
-        patch = {"status": {"conditions": conditions}}
+        patch = objects.kubelet_status_patch(node, kubelet.statuses, time.time() + kubelet.clock_offset)
         self._api.patch("nodes", kubelet.name, patch, subresource="status", kind="strategic")
 
     def _tend_pods(self) -> None:

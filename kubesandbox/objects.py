@@ -10,6 +10,8 @@ NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
 HELD = "taintmanager.dev/EvictionHeld"
 PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
+HEALTHY = {"Ready": "True"} | dict.fromkeys(PRESSURES, "False")
+"""The statuses of a healthy node's conditions."""
 ZONE_LABEL = "topology.kubernetes.io/zone"
 
 
@@ -40,6 +42,15 @@ def node_condition(kind: str, status: str, at: float | None = None) -> Json:
     return condition(kind, status, at) | {"lastHeartbeatTime": timestamp(at), "reason": reason, "message": ""}
 
 
+def kubelet_status_patch(node: Json, statuses: Mapping[str, str], at: float) -> Json:
+    """The patch that posts these conditions. One whose status is unchanged keeps its `lastTransitionTime`."""
+    conditions = [node_condition(kind, status, at) for kind, status in statuses.items()]
+    for each in conditions:
+        if status_of(node, each["type"]) == each["status"]:
+            del each["lastTransitionTime"]
+    return {"status": {"conditions": conditions}}
+
+
 def node(
     name: str,
     *,
@@ -50,7 +61,7 @@ def node(
 ) -> Json:
     """`ready` is the Ready condition's status; None gives a node that has never posted any."""
     room = {"cpu": "8", "memory": "32Gi", "pods": "110"}
-    statuses = {"Ready": ready} | dict.fromkeys(PRESSURES, "False") if ready else {}
+    statuses = HEALTHY | {"Ready": ready} if ready else {}
     usual = {"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"}
     return {
         "apiVersion": "v1",
@@ -80,6 +91,11 @@ def lease(node_name: str, renewed_at: float | None = None) -> Json:
 
 def namespace(name: str, labels: Mapping[str, str] | None = None) -> Json:
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": dict(labels or {})}}
+
+
+def policy(name: str, spec: Json) -> Json:
+    kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
+    return kind | {"metadata": {"name": name}, "spec": spec}
 
 
 def owner(kind: str, name: str, uid: str | None = None) -> Json:
@@ -161,6 +177,10 @@ def status_of(pod_or_node: Json, kind: str) -> str | None:
 
 def taint_keys(node: Json, effect: str = "NoExecute") -> set[str]:
     return {each["key"] for each in node["spec"].get("taints", []) if each["effect"] == effect}
+
+
+def without_taint(taints: Sequence[Json], key: str, effect: str) -> list[Json]:
+    return [each for each in taints if (each["key"], each["effect"]) != (key, effect)]
 
 
 def uid_of(item: Json) -> str:

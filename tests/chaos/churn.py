@@ -79,5 +79,4 @@ class Churn:
         was_present = self._api.delete("evictionpolicies", name) is not None
         self._env.log(f"remove policy {name}" if was_present else f"add policy {name}: {spec}", "policy changes")
         if not was_present:
-            kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
-            self._api.create(kind | {"metadata": {"name": name}, "spec": spec})
+            self._api.create(objects.policy(name, spec))

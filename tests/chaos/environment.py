@@ -127,13 +127,11 @@ class Environment:
 
 @contextmanager
 def environment() -> Iterator[Environment]:
-    with tempfile.NamedTemporaryFile("w", prefix="taint-chaos-", suffix=".json") as policy:
-        json.dump(evidence.AUDIT_POLICY, policy)
-        policy.flush()
-        flags = [*history.APISERVER_FLAGS, f"--audit-policy-file={policy.name}"]
-        # A killed etcd must keep every write that it has acknowledged.
-        with (
-            Cluster(audit=True, apiserver_flags=flags, etcd_flags=["--unsafe-no-fsync=false"]) as cluster,
-            closing(history.History(cluster)) as changes,
-        ):
-            yield Environment(cluster, changes)
+    cluster = Cluster(
+        audit=True,
+        audit_policy=evidence.AUDIT_POLICY,
+        apiserver_flags=history.APISERVER_FLAGS,
+        etcd_flags=["--unsafe-no-fsync=false"],  # A killed etcd must keep every write that it has acknowledged.
+    )
+    with cluster, closing(history.History(cluster)) as changes:
+        yield Environment(cluster, changes)

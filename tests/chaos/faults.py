@@ -9,6 +9,7 @@ from random import Random
 import httpx
 
 from kubesandbox.api import ApiError
+from kubesandbox.processes import Process
 from tests.chaos.environment import NODES, Environment, Replica
 from tests.oracle.checks import OUTAGE_SECONDS
 from tests.oracle.record import EVICTOR, TAINTER, Span
@@ -110,22 +111,19 @@ class Faults:
 
     def _restart_apiserver(self) -> bool:
         seconds = self._rng.choice([0, 0, 0, OUTAGE_SECONDS])
-        self._env.log(f"kill the API server for {seconds}s")
-        self._cluster.apiserver.kill()
-        time.sleep(seconds)
-        if seconds:
-            self._env.fault_log.fresh_starts += [(each.user, time.time()) for each in self._env.replicas]
-        self._lose_history(self._cluster.restart_apiserver)
-        return True
+        return self._restart("the API server", self._cluster.apiserver, seconds, self._cluster.restart_apiserver)
 
     def _restart_etcd(self) -> bool:
         seconds = self._rng.choice([0, 0, 3, OUTAGE_SECONDS])
-        self._env.log(f"kill etcd for {seconds}s")
-        self._cluster.etcd.kill()
+        return self._restart("etcd", self._cluster.etcd, seconds, self._cluster.restart_etcd)
+
+    def _restart(self, name: str, server: Process, seconds: int, start: Callable[[], None]) -> bool:
+        self._env.log(f"kill {name} for {seconds}s")
+        server.kill()
         time.sleep(seconds)
         if seconds >= OUTAGE_SECONDS:
             self._env.fault_log.fresh_starts += [(each.user, time.time()) for each in self._env.replicas]
-        self._lose_history(self._cluster.restart_etcd)
+        self._lose_history(start)
         return True
 
     def _compact(self) -> bool:

@@ -1,5 +1,7 @@
 """The evictor, undisturbed: which pods it deletes, and how."""
 
+from typing import Any
+
 from kubesandbox import objects
 from kubesandbox.api import ApiError, Json
 from kubesandbox.objects import UNREACHABLE, toleration
@@ -20,8 +22,8 @@ def start(scenario: Scenario) -> Service:
 MATCHING = Group("matching", start)
 
 
-def add_tainted_pod(scenario: Scenario, *tolerations: Json, value: str = "") -> None:
-    scenario.add_pod(*tolerations)
+def add_tainted_pod(scenario: Scenario, *tolerations: Json, value: str = "", **details: Any) -> None:
+    scenario.add_pod(*tolerations, **details)
     scenario.begin()
     scenario.taint(TAINT, value)
 
@@ -70,9 +72,7 @@ def _(scenario: Scenario, _: Service) -> Observation:
 
 @MATCHING.row("marked", "`DisruptionTarget` is set before the delete, which leaves the pod its own 17 s of grace")
 def _(scenario: Scenario, _: Service) -> Observation:
-    scenario.add_pod(grace_seconds=17)
-    scenario.begin()
-    scenario.taint()
+    add_tainted_pod(scenario, grace_seconds=17)
     if not (deletion := scenario.deletion(until=10)) or not deletion.response:
         return Observation("not evicted", holds=False)
     mark = objects.condition_of(deletion.response, "DisruptionTarget") or {}
@@ -98,9 +98,7 @@ def _(scenario: Scenario, _: Service) -> Observation:
 
 @MATCHING.row("daemon-pod", "A DaemonSet's pod with no toleration is evicted like any other")
 def _(scenario: Scenario, _: Service) -> Observation:
-    scenario.add_pod(owner=objects.owner("DaemonSet", "agent"))
-    scenario.begin()
-    scenario.taint()
+    add_tainted_pod(scenario, owner=objects.owner("DaemonSet", "agent"))
     return scenario.evicted(due=0)
 
 
@@ -137,9 +135,7 @@ def _(scenario: Scenario, _: Service) -> Observation:
     scenario.cluster.create(
         {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": scenario.name}, "spec": budget}
     )
-    scenario.add_pod(labels=labels)
-    scenario.begin()
-    scenario.taint()
+    add_tainted_pod(scenario, labels=labels)
     return scenario.evicted(due=0)
 
 
@@ -154,9 +150,7 @@ def _(scenario: Scenario, _: Service) -> Observation:
 
 @MATCHING.row("mirror", "A mirror pod is left alone")
 def _(scenario: Scenario, _: Service) -> Observation:
-    scenario.add_pod(annotations={"kubernetes.io/config.mirror": "5f1c"})
-    scenario.begin()
-    scenario.taint()
+    add_tainted_pod(scenario, annotations={"kubernetes.io/config.mirror": "5f1c"})
     return scenario.stays(until=8)
 
 

@@ -225,8 +225,7 @@ class Simulation(logging.Handler):
     def add_policy(self, name, **spec):
         """Installs the definition too, and replaces a policy of the same name. No defaults are filled in."""
         self.install_policies()
-        kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
-        return self.apply(kind | {"metadata": {"name": name}, "spec": spec})
+        return self.apply(objects.policy(name, spec))
 
     def get(self, resource, name, namespace="default"):
         """None if there is no such object."""
@@ -268,8 +267,7 @@ class Simulation(logging.Handler):
         self.patch("nodes", node, {"status": {"conditions": [objects.node_condition("Ready", status, self.wall())]}})
 
     def _other_taints(self, node, key, effect):
-        taints = self.node(node)["spec"].get("taints", ())
-        return [each for each in taints if (each["key"], each["effect"]) != (key, effect)]
+        return objects.without_taint(self.node(node)["spec"].get("taints", ()), key, effect)
 
     # Processes
 

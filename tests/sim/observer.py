@@ -27,7 +27,7 @@ class Observer:
         return len(self._sim.hook.calls) + self._pod_writes
 
     def has_stepped_since(self, steps):
-        return len(self._sim.hook.calls) + self._pod_writes > steps
+        return self.eviction_steps() > steps
 
     def update(self):
         """The record, with the objects up to date."""

@@ -15,7 +15,7 @@ class _Kubelet:
     uses_lease: bool
     is_alive: bool = True
     skew: float = 0.0
-    statuses: dict = field(default_factory=lambda: {"Ready": "True"} | dict.fromkeys(objects.PRESSURES, "False"))
+    statuses: dict = field(default_factory=objects.HEALTHY.copy)
     heard_at: float = 0.0
     timer: Any = None
 
@@ -71,11 +71,7 @@ class Kubelets:
             sim.apply(objects.lease(name, wall))
         posted = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
         if not kubelet.uses_lease or not kubelet.statuses.items() <= posted.items():
-            conditions = [objects.node_condition(kind, status, wall) for kind, status in kubelet.statuses.items()]
-            for each in conditions:
-                if posted.get(each["type"]) == each["status"]:
-                    del each["lastTransitionTime"]
-            sim.patch("nodes", name, {"status": {"conditions": conditions}})
+            sim.patch("nodes", name, objects.kubelet_status_patch(node, kubelet.statuses, wall))
         for pod in sim.items("pods"):
             if pod["spec"].get("nodeName") != name:
                 continue

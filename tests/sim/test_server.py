@@ -206,8 +206,7 @@ def on_the_real_server(cluster, talk, *args):
 def test_the_simulated_definition_goes_as_the_real_one_does(cluster):
     cluster.create(definition())
     for name in "ab":
-        kind = {"apiVersion": "taintmanager.dev/v1alpha1", "kind": "EvictionPolicy"}
-        cluster.create(kind | {"metadata": {"name": name}, "spec": {}})
+        cluster.create(objects.policy(name, {}))
     uninstall = functools.partial(cluster.api.delete, "customresourcedefinitions", POLICY_DEFINITION)
     real = on_the_real_server(cluster, reinstalling, uninstall, lambda: cluster.create(definition()))
     with Simulation() as sim:
