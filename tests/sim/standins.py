@@ -15,13 +15,13 @@ class _Kubelet:
     uses_lease: bool
     is_alive: bool = True
     skew: float = 0.0
-    statuses: dict = field(default_factory=lambda: {"Ready": "True"} | dict.fromkeys(objects.PRESSURES, "False"))
+    statuses: dict = field(default_factory=objects.HEALTHY.copy)
     heard_at: float = 0.0
     timer: Any = None
 
 
 class Kubelets:
-    """At each heartbeat a live one renews its Lease, mends its node's status, readies pods and finishes deletions."""
+    """At each heartbeat a live kubelet renews its Lease, corrects its node, readies pods and finishes deletions."""
 
     def __init__(self, sim):
         self._sim = sim
@@ -71,11 +71,7 @@ class Kubelets:
             sim.apply(objects.lease(name, wall))
         posted = {each["type"]: each["status"] for each in node["status"].get("conditions", ())}
         if not kubelet.uses_lease or not kubelet.statuses.items() <= posted.items():
-            conditions = [objects.node_condition(kind, status, wall) for kind, status in kubelet.statuses.items()]
-            for each in conditions:
-                if posted.get(each["type"]) == each["status"]:
-                    del each["lastTransitionTime"]
-            sim.patch("nodes", name, {"status": {"conditions": conditions}})
+            sim.patch("nodes", name, objects.kubelet_status_patch(node, kubelet.statuses, wall))
         for pod in sim.items("pods"):
             if pod["spec"].get("nodeName") != name:
                 continue
@@ -103,7 +99,7 @@ class HookCall:
     review: Review
     ended_at: float | None = None
     outcome: Answer | HookError | None = None
-    """None while the hook thinks, and for good if the caller went away."""
+    """None until the hook answers. It stays None if the caller cancelled the review."""
 
 
 class Hook:

@@ -1,0 +1,169 @@
+"""A real control plane holding a large cluster, with the API server's audit log as the observer.
+
+One object of each shape is created through the API server. The bytes that it stored are then copied straight into etcd
+under other names of the same length, which is many times quicker than creating each object.
+"""
+
+import compileall
+import contextlib
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import manifests
+from benchmarks.etcd import Etcd
+from kubesandbox import objects
+from kubesandbox.audit import ADMIN_USER
+from kubesandbox.cluster import Cluster
+from kubesandbox.waiting import wait_for
+
+_AUDIT_POLICY = {
+    "apiVersion": "audit.k8s.io/v1",
+    "kind": "Policy",
+    "omitStages": ["RequestReceived"],
+    "rules": [{"level": "None", "users": ["system:apiserver", ADMIN_USER]}, {"level": "Metadata"}],
+}
+_PODS = "/registry/pods/default/"
+_NODES = "/registry/minions/"
+_LEASES = "/registry/leases/kube-node-lease/"
+_TEMPLATE_NUMBER = 99_999
+_APPS = 1000
+
+
+def node_name(number: int) -> str:
+    return f"node-{number:05}"
+
+
+class Placement(NamedTuple):
+    """Where a pod runs, and for how many seconds it tolerates `manifests.EVICT`."""
+
+    node: int
+    slot: int
+    deadline: int | None = None
+
+    @property
+    def name(self) -> str:
+        return f"web-{self.node:05}-{self.slot:03}"
+
+
+def placements_on(nodes: Iterable[int], pods_per_node: int) -> list[Placement]:
+    return [Placement(node, slot) for node in nodes for slot in range(pods_per_node)]
+
+
+class _Template(NamedTuple):
+    """An object as etcd stores it."""
+
+    stored: bytes
+    uid: str
+
+    def copy(self, names: Mapping[str, str]) -> bytes:
+        """A copy with a new UID. Protobuf stores lengths, so each name must be as long as the one it replaces."""
+        stored = self.stored
+        for old, new in {self.uid: str(uuid.uuid4()), **names}.items():
+            stored = stored.replace(old.encode(), new.encode())
+        if len(stored) != len(self.stored):
+            raise ValueError(f"names of another length: {names}")
+        return stored
+
+
+class Environment:
+    def __init__(self, cluster: Cluster, etcd: Etcd, health_seconds: int) -> None:
+        self.cluster = cluster
+        self._etcd = etcd
+        self._health_seconds = health_seconds
+        self._templates: dict[int | None, _Template] = {}
+        self.pod_bytes = 0
+        """The size of one pod as JSON."""
+
+    def load(self, zones: Sequence[str], placements: Sequence[Placement]) -> None:
+        """`zones` holds one letter for each node."""
+        cluster, model = self.cluster, node_name(_TEMPLATE_NUMBER)
+        self._templates = {
+            deadline: self._pod_template(deadline) for deadline in {placement.deadline for placement in placements}
+        }
+        uid = objects.uid_of(cluster.create(manifests.node(model, "zone-x")))
+        cluster.untaint(model, objects.NOT_READY, effect="NoSchedule")
+        node = self._take(_NODES + model, uid)
+        lease = self._take(_LEASES + model, objects.uid_of(cluster.create(objects.lease(model))))
+        cluster.apiserver.kill()
+        names = {node_name(number): f"zone-{zone}" for number, zone in enumerate(zones)}
+        self._etcd.put((_NODES + name, node.copy({model: name, "zone-x": zone})) for name, zone in names.items())
+        self._etcd.put((_LEASES + name, lease.copy({model: name})) for name in names)
+        revision = self._etcd.put(map(self._pod, placements))
+        cluster.restart_apiserver()
+        self._wait_cached(revision)
+        self.pod_bytes = len(cluster.api.http.get(f"/api/v1/namespaces/default/pods/{placements[-1].name}").content)
+
+    def replace(self, placements: Sequence[Placement]) -> None:
+        """Replace these pods with running ones that have new UIDs."""
+        self._etcd.delete(_PODS + placement.name for placement in placements)
+        self._wait_cached(self._etcd.put(map(self._pod, placements)))
+
+    def taint(self, nodes: Iterable[int], key: str | None) -> None:
+        """Make this the nodes' only taint, in one request each."""
+        patch = {"spec": {"taints": [objects.taint(key)] if key else None}}
+        for node in nodes:
+            self.cluster.api.patch("nodes", node_name(node), patch)
+
+    def deletions(self, user: str) -> dict[str, float]:
+        """When the API server answered each of this user's deletions, by the pod's name."""
+        requests = self.cluster.audit(verb="delete", user=user, resource="pods")
+        return {request.name: request.answered_at for request in reversed(requests) if request.succeeded}
+
+    def _pod_template(self, deadline: int | None) -> _Template:
+        name = Placement(_TEMPLATE_NUMBER, 999).name
+        manifest = manifests.pod(
+            name,
+            node_name(_TEMPLATE_NUMBER),
+            app=_app(_TEMPLATE_NUMBER),
+            owner_uid=_owner_uid(_TEMPLATE_NUMBER),
+            deadline=deadline,
+            health_seconds=self._health_seconds,
+        )
+        return self._take(_PODS + name, objects.uid_of(self.cluster.create(manifest)))
+
+    def _take(self, key: str, uid: str) -> _Template:
+        template = _Template(self._etcd.get(key), uid)
+        self._etcd.delete([key])
+        return template
+
+    def _pod(self, placement: Placement) -> tuple[str, bytes]:
+        app = (placement.node * 31 + placement.slot) % _APPS
+        names = {
+            Placement(_TEMPLATE_NUMBER, 999).name: placement.name,
+            node_name(_TEMPLATE_NUMBER): node_name(placement.node),
+            _app(_TEMPLATE_NUMBER): _app(app),
+            _owner_uid(_TEMPLATE_NUMBER): _owner_uid(app),
+        }
+        return _PODS + placement.name, self._templates[placement.deadline].copy(names)
+
+    def _wait_cached(self, revision: int) -> None:
+        query = {"fieldSelector": "spec.nodeName=-", "resourceVersion": "0"}
+
+        def cached() -> bool:
+            answer = self.cluster.api.http.get("/api/v1/pods", params=query, timeout=300)
+            return answer.is_success and int(answer.json()["metadata"]["resourceVersion"]) >= revision
+
+        wait_for(cached, "the API server to cache the pods", timeout=600, interval=0.25)
+
+
+@contextlib.contextmanager
+def environment(
+    zones: Sequence[str], placements: Sequence[Placement], *, health_seconds: int = 300
+) -> Iterator[Environment]:
+    """`health_seconds` is how long every pod tolerates the health taints."""
+    for package in ("hooks", "kubeloop", "nodelifecycle", "taintmanager"):  # As an installation does.
+        compileall.compile_dir(Path(__file__).parent.with_name(package), quiet=1)
+    with Cluster(audit=True, audit_policy=_AUDIT_POLICY) as cluster, contextlib.closing(Etcd(cluster.folder)) as etcd:
+        env = Environment(cluster, etcd, health_seconds)
+        env.load(zones, placements)
+        yield env
+
+
+def _app(number: int) -> str:
+    return f"app-{number:05}"
+
+
+def _owner_uid(number: int) -> str:
+    return f"00000000-0000-4000-8000-{number:012}"
