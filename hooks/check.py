@@ -40,12 +40,12 @@ async def examine(hook: HttpHook, review: Review, format: Format) -> Finding:
     try:
         fields = read_fields(reply, format)
     except HookError as error:
-        return Finding("FAILED", str(error), _evidence(reply))
+        return Finding("FAILED", str(error), _failure_notes(reply))
     answer = Answer.model_validate(fields)
     return Finding(answer.decision, answer.reason, tuple(_warnings(review, fields, answer)))
 
 
-def _evidence(reply: Reply) -> tuple[str, ...]:
+def _failure_notes(reply: Reply) -> tuple[str, ...]:
     if reply.status in _CURE_FOR_STATUS:
         return (_CURE_FOR_STATUS[reply.status],)
     return (f"received: {reply.body.decode(errors='replace')}",) if reply.body else ()

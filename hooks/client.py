@@ -23,8 +23,6 @@ from hooks.errors import HookError, NotReached
 from hooks.models import Answer, Review
 from hooks.wire import MAX_ANSWER_BYTES, Format, Reply, encode_review, read_answer
 
-__all__ = ["CONCURRENCY", "Credentials", "HttpHook", "is_among", "parse_url"]
-
 # The most calls that a caller should have under way for one hook. Each takes a connection.
 CONCURRENCY = 32
 

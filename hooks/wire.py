@@ -39,7 +39,7 @@ def read_fields(reply: Reply, format: Format) -> dict[str, Any]:
         raise NotReached("the hook answered with status 429, not 200: it is too busy to look at the review")
     if reply.status != 200:
         raise HookError(f"the hook answered with status {reply.status}, not 200")
-    fields = _json_object(_plain_body(reply))
+    fields = _json_object(_decompressed_body(reply))
     if format == "opa":
         if "result" not in fields:
             raise HookError("OPA gave no result: the rule is undefined for this review, or the URL does not name it")
@@ -54,7 +54,7 @@ def read_fields(reply: Reply, format: Format) -> dict[str, Any]:
     return fields
 
 
-def _plain_body(reply: Reply) -> bytes:
+def _decompressed_body(reply: Reply) -> bytes:
     body = reply.body
     # We ask for no compression, but some proxies compress regardless.
     if len(body) <= MAX_ANSWER_BYTES and reply.content_encoding.lower() in ("gzip", "deflate"):
@@ -76,7 +76,10 @@ def _json_object(body: bytes) -> dict[str, Any]:
     try:
         # Python refuses an integer of thousands of digits, but not a float.
         document = json.loads(
-            body.decode("utf-8-sig", errors="replace"), object_pairs_hook=_cautious_dict, parse_int=float, strict=False
+            body.decode("utf-8-sig", errors="replace"),
+            object_pairs_hook=_dict_preferring_veto,
+            parse_int=float,
+            strict=False,
         )
     except (ValueError, RecursionError):
         raise HookError("the hook's answer is not JSON") from None
@@ -85,7 +88,7 @@ def _json_object(body: bytes) -> dict[str, Any]:
     return document
 
 
-def _cautious_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _dict_preferring_veto(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON lets a key repeat. Where repeats of a deciding key disagree, a veto stands and nothing else does."""
     fields: dict[str, Any] = {}
     for key, value in pairs:

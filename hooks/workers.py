@@ -24,10 +24,10 @@ class DaemonThreads(ThreadPoolExecutor):
 
     def __init__(self) -> None:
         super().__init__()
-        self._room = threading.Semaphore(MAX_THREADS)
+        self._free_threads = threading.Semaphore(MAX_THREADS)
 
     def submit(self, function: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> Future[_T]:
-        if not self._room.acquire(blocking=False):
+        if not self._free_threads.acquire(blocking=False):
             raise NotReached(f"the plugin has {MAX_THREADS} calls that have not returned: give its I/O a timeout")
         future: Future[_T] = Future()
         future.set_running_or_notify_cancel()
@@ -38,12 +38,12 @@ class DaemonThreads(ThreadPoolExecutor):
             except BaseException as error:
                 future.set_exception(error)
             finally:
-                self._room.release()
+                self._free_threads.release()
 
         try:
             threading.Thread(target=run, name="hook-plugin", daemon=True).start()
         except RuntimeError:
-            self._room.release()
+            self._free_threads.release()
             raise NotReached("the plugin cannot be run: the system allows no more threads") from None
         return future
 

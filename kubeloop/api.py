@@ -25,7 +25,7 @@ T = TypeVar("T")
 CONCURRENCY = 64
 _PAGE_SIZE = 500
 _READ_SECONDS = 10.0
-_SLOW_SECONDS = 35.0
+_LIST_AND_WRITE_SECONDS = 35.0
 """For lists, and for writes, which an admission webhook may hold for 30 s."""
 _LONGEST_PAUSE_SECONDS = 60.0
 
@@ -48,7 +48,7 @@ def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
         raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
 
 
-def _shows_health(request: Request, status: int) -> bool:
+def _proves_connectivity(request: Request, status: int) -> bool:
     """Whether the answer needed etcd. Without it, a server still reads its cache, refuses, and lacks a resource."""
     if request.reserved:  # Always about one Lease. A server that says 5xx or 429 turns the kubelets away as well.
         return status < 500 and status != 429
@@ -68,8 +68,8 @@ class Api:
         """Writes wait for these. A watch clears its own while it has yet to rule out a restore of etcd."""
         self.restored = asyncio.Event()
         """Set once etcd is known to have been restored from a backup. Nothing learned before can be trusted."""
-        self._slots = asyncio.Semaphore(CONCURRENCY)
-        self._limit = TokenBucket(qps, burst or max(1, round(qps))) if qps > 0 else None
+        self._in_flight = asyncio.Semaphore(CONCURRENCY)
+        self._rate_limit = TokenBucket(qps, burst or max(1, round(qps))) if qps > 0 else None
         self._paused_until = 0.0
         self._requests = Counter(
             "rest_client_requests", "Requests to the API server.", ["method", "code"], registry=registry
@@ -108,7 +108,7 @@ class Api:
         if "resourceVersion" not in query:
             query["limit"] = str(_PAGE_SIZE)
         while True:
-            page = decode(await self.send(Request("GET", path, query), _SLOW_SECONDS), Page)
+            page = decode(await self.send(Request("GET", path, query), _LIST_AND_WRITE_SECONDS), Page)
             yield page
             if not page.metadata.token:
                 return
@@ -148,22 +148,22 @@ class Api:
         check()
         kind = content_type or ("application/strategic-merge-patch+json" if method == "PATCH" else "application/json")
         request = Request(method, path, params or {}, msgspec.json.encode(body), content_type=kind, before_send=check)
-        return await self.send(request, _SLOW_SECONDS)
+        return await self.send(request, _LIST_AND_WRITE_SECONDS)
 
     async def send(self, request: Request, timeout: float) -> bytes:
         """Any request, unfenced. A reserved one waits for no limit."""
         if request.reserved:
             return await self._exchange(request, timeout)
-        if self._limit:
-            await asyncio.sleep(self._limit.reserve(self.clock.now()))
-        async with self._slots:
+        if self._rate_limit:
+            await asyncio.sleep(self._rate_limit.reserve(self.clock.now()))
+        async with self._in_flight:
             while (pause := self._paused_until - self.clock.now()) > 0:
                 await asyncio.sleep(max(pause, 0.001))
             return await self._exchange(request, timeout)
 
     async def _exchange(self, request: Request, timeout: float) -> bytes:
         sent = self.clock.now()
-        self.connectivity.asking()
+        self.connectivity.request_sent()
         try:
             async with asyncio.timeout(timeout):
                 response = await self.transport.send(request)
@@ -177,8 +177,8 @@ class Api:
         self._requests.labels(request.method, response.status).inc()
         if response.date is not None:
             self.clock.calibrate(response.date, sent=sent, received=self.clock.now())
-        if _shows_health(request, response.status):
-            self.connectivity.answered()
+        if _proves_connectivity(request, response.status):
+            self.connectivity.request_answered()
         if 200 <= response.status < 300:
             return response.body
         failure = ApiError.from_body(response.status, response.body)

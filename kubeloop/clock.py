@@ -14,9 +14,9 @@ class Clock:
         """`wall` is this host's idea of the Unix time, used until the server shows it to be wrong."""
         self.now = asyncio.get_running_loop().time
         self._offset = wall - self.now()
-        self._bounds: tuple[float, float] | None = None
+        self._offset_bounds: tuple[float, float] | None = None
         """What the `Date` headers prove of the offset. They count whole seconds, so a host can be wrong unnoticed."""
-        self._lowest_before = math.inf
+        self._lowest_past_offset = math.inf
         """Of the bounds that the server has since contradicted."""
 
     def wall(self) -> float:
@@ -29,29 +29,29 @@ class Clock:
         return wall - self._offset
 
     @property
-    def doubt_seconds(self) -> float:
-        return self._bounds[1] - self._bounds[0] if self._bounds else math.inf
+    def uncertainty_seconds(self) -> float:
+        return self._offset_bounds[1] - self._offset_bounds[0] if self._offset_bounds else math.inf
 
     def latest_wall(self, moment: float) -> float:
         """The last timestamp that a moment can have."""
-        return moment + (self._bounds[1] if self._bounds else self._offset)
+        return moment + (self._offset_bounds[1] if self._offset_bounds else self._offset)
 
     def latest(self, wall: float) -> float:
         """The last moment that a timestamp can mean. It may date from before the server's clock stepped forward."""
-        return wall - min(self._bounds[0] if self._bounds else self._offset, self._lowest_before)
+        return wall - min(self._offset_bounds[0] if self._offset_bounds else self._offset, self._lowest_past_offset)
 
     def calibrate(self, date: float, *, sent: float, received: float) -> None:
         """Take in a `Date` header, and move as little as it takes to agree with it."""
         low, high = date - received, date + 1 - sent
         self._offset = min(max(self._offset, low), high)
-        if self._bounds and (low > self._bounds[1] or high < self._bounds[0]):
-            self._lowest_before = min(self._lowest_before, self._bounds[0])
-        elif self._bounds:
-            low, high = max(low, self._bounds[0]), min(high, self._bounds[1])
-        self._bounds = low, high
+        if self._offset_bounds and (low > self._offset_bounds[1] or high < self._offset_bounds[0]):
+            self._lowest_past_offset = min(self._lowest_past_offset, self._offset_bounds[0])
+        elif self._offset_bounds:
+            low, high = max(low, self._offset_bounds[0]), min(high, self._offset_bounds[1])
+        self._offset_bounds = low, high
 
 
-class ShowingClock(Clock):
+class DisplayClock(Clock):
     """For a command, which acts on no time: it takes the best guess, and not the safest."""
 
     def latest(self, wall: float) -> float:

@@ -16,27 +16,27 @@ class Connectivity:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.answered_at = clock.now()
-        self._asking_since: float | None = None
+        self._unanswered_since: float | None = None
         self.on_regained: list[Callable[[], None]] = []
         """Called before the answer that ends an outage reaches whoever asked."""
 
-    def silent_seconds(self) -> float:
+    def _unanswered_seconds(self) -> float:
         """How long we have gone unanswered. Time for which this process was frozen counts too."""
         since = self.answered_at + PROBE_SECONDS
-        if self._asking_since is not None:
-            since = min(since, self._asking_since)
+        if self._unanswered_since is not None:
+            since = min(since, self._unanswered_since)
         return max(0.0, self._clock.now() - since)
 
-    def asking(self) -> None:
-        if self._asking_since is None:
-            self._asking_since = self._clock.now()
+    def request_sent(self) -> None:
+        if self._unanswered_since is None:
+            self._unanswered_since = self._clock.now()
 
-    def answered(self) -> None:
-        silent_seconds = self.silent_seconds()
-        self.answered_at, self._asking_since = self._clock.now(), None
-        self.end_silence(silent_seconds)
+    def request_answered(self) -> None:
+        seconds = self._unanswered_seconds()
+        self.answered_at, self._unanswered_since = self._clock.now(), None
+        self.report_gap(seconds)
 
-    def end_silence(self, seconds: float) -> None:
+    def report_gap(self, seconds: float) -> None:
         if seconds >= LOST_AFTER_SECONDS:
             log.warning("regained contact with the API server", silent_seconds=round(seconds, 1))
             for callback in self.on_regained:

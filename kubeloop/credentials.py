@@ -54,7 +54,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
     if not in_cluster and not any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep)):
         raise Fatal(f"{source} does not exist; pass --kubeconfig or set KUBECONFIG")
     found = Configuration()
-    failures = _Failures()
+    failures = _LoggedErrors()
     logging.getLogger(config.__name__).addHandler(failures)
     try:
         if in_cluster:
@@ -97,7 +97,7 @@ def _from_configuration(found: Configuration) -> Credentials:
     )
 
 
-class _Failures(logging.Handler):
+class _LoggedErrors(logging.Handler):
     """The loader only logs a failed exec plugin, and would go on without credentials."""
 
     def __init__(self) -> None:

@@ -49,6 +49,10 @@ class Lease(View, frozen=True):
         return int(self.metadata.get("resourceVersion", 0))
 
 
+def lease_path(namespace: str, name: str = "") -> str:
+    return resource_path("leases", name, namespace=namespace, group=LEASES)
+
+
 class Election:
     def __init__(self, api: Api, *, namespace: str, name: str, identity: str, timing: Timing) -> None:
         self._api = api
@@ -56,21 +60,21 @@ class Election:
         self._name = name
         self._identity = identity
         self._timing = timing
-        self._collection = resource_path("leases", namespace=namespace, group=LEASES)
-        self._path = f"{self._collection}/{name}"
+        self._collection = lease_path(namespace)
+        self._path = lease_path(namespace, name)
         self._lease: Lease | None = None
-        self._changed_at = self._now()
+        self._observed_at = self._now()
         self._leads_until = -math.inf
-        self._last_complaint = ""
-        self._has_failed = False
+        self._last_logged_error = ""
+        self._was_unavailable = False
         """Since the Lease last changed, or an outage was last seen to end."""
-        api.connectivity.on_regained.append(self._forget_failure)
+        api.connectivity.on_regained.append(self._reset_unavailable)
 
     def is_leading(self) -> bool:
         return self._now() < self._leads_until
 
     async def acquire(self) -> None:
-        while not await self._try(read_first=True):
+        while not await self._try_acquire_or_renew(read_first=True):
             pause = self._timing.retry_period * random.uniform(1, 1.2)
             if 0 < (until_expiry := self._expires_at() - self._now()) < pause:
                 pause = until_expiry + 0.001
@@ -83,7 +87,7 @@ class Election:
             try:
                 async with asyncio.timeout_at(self._leads_until):
                     await asyncio.sleep(self._timing.retry_period / (1 if renewed else 4))
-                    renewed = self.is_leading() and await self._try(read_first=not renewed)
+                    renewed = self.is_leading() and await self._try_acquire_or_renew(read_first=not renewed)
             except TimeoutError:
                 break
         self._leads_until = -math.inf
@@ -102,7 +106,7 @@ class Election:
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease, so it will expire", cause=str(error) or "timed out")
 
-    async def _try(self, *, read_first: bool) -> bool:
+    async def _try_acquire_or_renew(self, *, read_first: bool) -> bool:
         try:
             if read_first:
                 await self._read()
@@ -112,23 +116,23 @@ class Election:
                 return False
             sent = self._now()
             if self._lease is None or not self._lease.metadata:
-                await self._send("POST", self._collection, Lease({"name": self._name}, self._claim(None)))
+                await self._send("POST", self._collection, Lease({"name": self._name}, self._spec_as_holder(None)))
             else:
-                await self._send("PUT", self._path, Lease(self._lease.metadata, self._claim(self._lease.spec)))
+                await self._send("PUT", self._path, Lease(self._lease.metadata, self._spec_as_holder(self._lease.spec)))
         except ApiError as error:
-            self._has_failed |= error.is_unavailable
-            if error.status != 409 and str(error) != self._last_complaint:
-                self._last_complaint = str(error)
+            self._was_unavailable |= error.is_unavailable
+            if error.status != 409 and str(error) != self._last_logged_error:
+                self._last_logged_error = str(error)
                 log.warning("cannot take or renew the Lease, and will keep trying", lease=self._path, cause=error)
             return False
         self._leads_until = sent + self._timing.renew_deadline
-        self._last_complaint = ""
+        self._last_logged_error = ""
         return self.is_leading()
 
-    def _forget_failure(self) -> None:
-        self._has_failed = False
+    def _reset_unavailable(self) -> None:
+        self._was_unavailable = False
 
-    def _claim(self, old: LeaseSpec | None) -> LeaseSpec:
+    def _spec_as_holder(self, old: LeaseSpec | None) -> LeaseSpec:
         stamp = micro_timestamp(self._api.clock.wall())
         ours = old if old is not None and old.holder_identity == self._identity else None
         return LeaseSpec(
@@ -141,7 +145,7 @@ class Election:
 
     def _expires_at(self) -> float:
         seconds = self._lease.spec.lease_duration_seconds if self._lease else None
-        return self._changed_at + (seconds or self._timing.lease_duration)
+        return self._observed_at + (seconds or self._timing.lease_duration)
 
     async def _read(self) -> None:
         try:
@@ -151,7 +155,7 @@ class Election:
                 raise
             if self._lease and self._lease.metadata:
                 # The holder of a deleted Lease goes on writing until it notices, so remember it and wait it out.
-                self._lease, self._changed_at = Lease({}, self._lease.spec), self._now()
+                self._lease, self._observed_at = Lease({}, self._lease.spec), self._now()
 
     async def _send(self, method: str, path: str, lease: Lease | None) -> None:
         request = Request(method, path, body=msgspec.json.encode(lease) if lease else None, reserved=True)
@@ -159,7 +163,9 @@ class Election:
         if self._lease and answer.version < self._lease.version:
             self._api.report_restore(self._path, seen=self._lease.version, found=answer.version)
         if self._lease is None or answer.spec != self._lease.spec:
-            if self._has_failed:  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
-                self._api.connectivity.end_silence(self._now() - self._changed_at)
-            self._changed_at, self._has_failed = self._now(), False
+            if (
+                self._was_unavailable
+            ):  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
+                self._api.connectivity.report_gap(self._now() - self._observed_at)
+            self._observed_at, self._was_unavailable = self._now(), False
         self._lease = answer

@@ -19,8 +19,8 @@ from kubeloop.wire import resource_path
 log = Log(__name__)
 
 _WORKERS = 4
-_MOST_UNSENT = 5000
-_MOST_REMEMBERED = 2000
+_MAX_UNSENT = 5000
+_MAX_CACHED = 2000
 _TRIES = 5
 _BURST, _REFILL_SECONDS = 25, 300
 
@@ -49,14 +49,14 @@ class Recorder:
         self._origin = {"source": {"component": source}, "reportingComponent": reporter, "reportingInstance": identity}
         self._unsent: dict[_Key, _Series] = {}
         self._sent: OrderedDict[_Key, _Series] = OrderedDict()
-        self._allowances: OrderedDict[tuple[str, str], TokenBucket] = OrderedDict()
+        self._rate_limits: OrderedDict[tuple[str, str], TokenBucket] = OrderedDict()
         self._queue: WorkQueue[_Key] = WorkQueue(api.clock)
         self._serial = 0
-        self._refused = False
+        self._logged_forbidden = False
 
     def record(self, about: Reference, type_: Literal["Normal", "Warning"], reason: str, message: str) -> None:
         """Does nothing unless this process may write."""
-        if not self._api.may_write() or len(self._unsent) >= _MOST_UNSENT or not self._allows(about.uid, reason):
+        if not self._api.may_write() or len(self._unsent) >= _MAX_UNSENT or not self._take_token(about.uid, reason):
             return
         wall = self._api.clock.wall()
         key = _Key(about, type_, reason, plain(message, 1000))
@@ -78,12 +78,12 @@ class Recorder:
                 while len(self._queue):
                     await asyncio.sleep(0.02)
 
-    def _allows(self, uid: str, reason: str) -> bool:
+    def _take_token(self, uid: str, reason: str) -> bool:
         now = self._api.clock.now()
-        bucket = self._allowances.pop((uid, reason), None) or TokenBucket(1 / _REFILL_SECONDS, _BURST)
-        self._allowances[uid, reason] = bucket
-        if len(self._allowances) > _MOST_REMEMBERED:
-            self._allowances.popitem(last=False)
+        bucket = self._rate_limits.pop((uid, reason), None) or TokenBucket(1 / _REFILL_SECONDS, _BURST)
+        self._rate_limits[uid, reason] = bucket
+        if len(self._rate_limits) > _MAX_CACHED:
+            self._rate_limits.popitem(last=False)
         if bucket.wait_seconds(now) > 0:
             return False
         bucket.reserve(now)
@@ -98,18 +98,18 @@ class Recorder:
             series.failures += 1
             if error.status in (404, 409):  # It has expired, or an unanswered try did create it.
                 series.created = error.status == 409
-            is_passing = error.status in (404, 409) or error.is_unavailable
-            if is_passing and series.failures < _TRIES and not isinstance(error, Withheld):
+            is_transient = error.status in (404, 409) or error.is_unavailable
+            if is_transient and series.failures < _TRIES and not isinstance(error, Withheld):
                 self._queue.retry(key)
                 return
-            if error.status == 403 and not self._refused:
-                self._refused = True
+            if error.status == 403 and not self._logged_forbidden:
+                self._logged_forbidden = True
                 log.warning("an event was refused", cause=error, cure="grant create and patch on events")
         self._queue.succeeded(key)
         series.failures = 0
         if series.count == count:
             self._sent[key] = self._unsent.pop(key)
-            if len(self._sent) > _MOST_REMEMBERED:
+            if len(self._sent) > _MAX_CACHED:
                 self._sent.popitem(last=False)
 
     async def _write(self, key: _Key, series: _Series) -> None:

@@ -54,17 +54,12 @@ class Informer(Generic[T]):
 
     async def read(self) -> tuple[dict[str, T], int | None]:
         """The objects and their version straight from the API server, leaving the cache as it is."""
-        items: dict[str, T] = {}
-        version = None
         try:
-            async for page in self.watch.pages():
-                version = page.metadata.version
-                items.update((item.name, item) for item in map(self._parse, page.items or ()) if item is not None)
+            return await self._parse.collect(self.watch.pages(), key=lambda item: item.name)
         except ApiError as error:
             if not (self._optional and error.status == 404):
                 raise
             return {}, None
-        return items, version
 
     async def _relist(self) -> int | None:
         items, version = await self.read()

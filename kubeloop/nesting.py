@@ -12,23 +12,23 @@ import msgspec
 
 T = TypeVar("T")
 
-_DEEPEST = 100
+_MAX_DEPTH = 100
 """Far deeper than any field that we read."""
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+(?:(?P<open>[\[{])|(?P<close>[\]}])|\Z)')
 """Passes over strings, since a bracket inside one does not count."""
 
 
 def shallow(text: bytes) -> bytes:
-    """The same JSON, with the objects and arrays at depth `_DEEPEST` emptied."""
+    """The same JSON, with the objects and arrays at depth `_MAX_DEPTH` emptied."""
     kept, start, depth = [], 0, 0
     for match in _NEXT_BRACKET.finditer(text):
         if match.lastgroup == "open":
             depth += 1
-            if depth == _DEEPEST:
+            if depth == _MAX_DEPTH:
                 kept.append(text[start : match.end()])
                 start = len(text)
         elif match.lastgroup == "close":
-            if depth == _DEEPEST:
+            if depth == _MAX_DEPTH:
                 start = match.end() - 1
             depth -= 1
     return b"".join([*kept, text[start:]])

@@ -27,7 +27,7 @@ _NO_NODE = "spec.nodeName=-"
 """No node can have this name."""
 
 
-class Placed(Protocol):
+class BoundPod(Protocol):
     @property
     def uid(self) -> str: ...
     @property
@@ -36,14 +36,14 @@ class Placed(Protocol):
     def version(self) -> int: ...
 
 
-T = TypeVar("T", bound=Placed)
+T = TypeVar("T", bound=BoundPod)
 
 
 @dataclass(slots=True)
-class _Tracked(Generic[T]):
+class _TrackedNode(Generic[T]):
     pods: dict[str, T] = field(default_factory=dict)
     listed_version: int | None = None
-    listed_era: int | None = None
+    listed_generation: int | None = None
     backlog: list[tuple[str, int, T | None]] | None = None
     """Events that arrived while a list was in flight."""
 
@@ -56,12 +56,12 @@ class NodePods(Generic[T]):
         self._api = api
         self._parse = Parser(parse, _PODS)
         self._on_change = on_change
-        self._nodes: dict[str, _Tracked[T]] = {}
+        self._nodes: dict[str, _TrackedNode[T]] = {}
         self._lists: WorkQueue[str] = WorkQueue(api.clock)
-        self._following = asyncio.Event()
-        self._era = 0
+        self._watch_started = asyncio.Event()
+        self._watch_generation = 0
         self._interruptions = 0
-        self.watch = Watch(api, _PODS, relist=self._restart, apply=self._apply, is_busy=True)
+        self.watch = Watch(api, _PODS, relist=self._restart_watch, apply=self._apply, is_busy=True)
         self.watch.on_connected = self._connected
         self.on_listed: Callable[[str], None] = lambda node: None
         self.on_event: Callable[[Change], None] = lambda change: None
@@ -70,11 +70,11 @@ class NodePods(Generic[T]):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.watch.run())
-            await self._following.wait()
+            await self._watch_started.wait()
             await self._lists.run(self._list, workers=_CONCURRENT_LISTS)
 
     async def wait_following(self) -> None:
-        await self._following.wait()
+        await self._watch_started.wait()
 
     @property
     def nodes(self) -> Iterable[str]:
@@ -82,7 +82,7 @@ class NodePods(Generic[T]):
 
     def track(self, node: str) -> None:
         if node not in self._nodes:
-            self._nodes[node] = _Tracked()
+            self._nodes[node] = _TrackedNode()
             self._lists.add(node)
 
     def untrack(self, node: str) -> None:
@@ -99,7 +99,7 @@ class NodePods(Generic[T]):
 
     def is_current(self, node: str) -> bool:
         """Whether it has been listed since the watch last lost events."""
-        return node in self._nodes and self._nodes[node].listed_era == self._era
+        return node in self._nodes and self._nodes[node].listed_generation == self._watch_generation
 
     def on(self, node: str) -> Mapping[str, T]:
         """By UID."""
@@ -115,13 +115,13 @@ class NodePods(Generic[T]):
         if known := self.on(pod.node).get(pod.uid):
             self._put(self._nodes[pod.node], pod.uid, known.version, None)
 
-    async def _restart(self) -> int:
+    async def _restart_watch(self) -> int:
         # A list from the server's cache that matches nothing is the cheap way to a version that the cache has reached.
         query = {"fieldSelector": _NO_NODE, "resourceVersion": "0"}
         [version] = [page.metadata.version async for page in self._api.pages(_PODS, query)]
-        self._era += 1
+        self._watch_generation += 1
         self._list_all()
-        self._following.set()
+        self._watch_started.set()
         return version
 
     def _connected(self) -> None:
@@ -137,7 +137,7 @@ class NodePods(Generic[T]):
     async def _list(self, node: str) -> None:
         if (tracked := self._nodes.get(node)) is None:
             return
-        era = self._era
+        generation = self._watch_generation
         backlog: list[tuple[str, int, T | None]] = []
         tracked.backlog = backlog
         try:
@@ -148,7 +148,7 @@ class NodePods(Generic[T]):
             return
         finally:
             tracked.backlog = None
-        if era != self._era or self._nodes.get(node) is not tracked:
+        if generation != self._watch_generation or self._nodes.get(node) is not tracked:
             return  # It is queued again, or no longer wanted.
         self._lists.succeeded(node)
         for uid, changed, pod in backlog:
@@ -162,7 +162,7 @@ class NodePods(Generic[T]):
             self._put(tracked, uid, tracked.pods[uid].version, None)
         for uid, pod in pods.items():
             self._put(tracked, uid, pod.version, pod)
-        tracked.listed_version, tracked.listed_era = version, era
+        tracked.listed_version, tracked.listed_generation = version, generation
         self.on_listed(node)
 
     async def _read(self, node: str) -> tuple[dict[str, T], int]:
@@ -183,12 +183,7 @@ class NodePods(Generic[T]):
         return pods, version
 
     async def _read_pages(self, query: Mapping[str, str]) -> tuple[dict[str, T], int]:
-        pods: dict[str, T] = {}
-        version = 0
-        async for page in self._api.pages(_PODS, query):
-            version = page.metadata.version
-            pods.update((pod.uid, pod) for pod in map(self._parse, page.items or ()) if pod is not None)
-        return pods, version
+        return await self._parse.collect(self._api.pages(_PODS, query), key=lambda pod: pod.uid)
 
     def _apply(self, change: Change) -> None:
         self.on_event(change)
@@ -201,7 +196,7 @@ class NodePods(Generic[T]):
         if tracked.listed_version is not None and version > tracked.listed_version:
             self._put(tracked, uid, version, pod)
 
-    def _put(self, tracked: _Tracked[T], uid: str, version: int, pod: T | None) -> None:
+    def _put(self, tracked: _TrackedNode[T], uid: str, version: int, pod: T | None) -> None:
         old = tracked.pods.get(uid)
         if pod is None:
             if old is None:

@@ -1,11 +1,11 @@
 """An object that cannot be understood is reported and left alone, and never stops work on the others."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
 
 import msgspec
 
-from kubeloop.api import decode
+from kubeloop.api import Page, decode
 from kubeloop.errors import ApiError
 from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
@@ -14,7 +14,7 @@ log = Log(__name__)
 
 T = TypeVar("T")
 
-_REMEMBERED = 1000
+_MAX_REPORTED = 1000
 
 
 class Parser(Generic[T]):
@@ -29,13 +29,22 @@ class Parser(Generic[T]):
         except (ApiError, ValueError, OverflowError) as error:
             name = _name(raw)
             if name not in self._reported:
-                if len(self._reported) >= _REMEMBERED:
+                if len(self._reported) >= _MAX_REPORTED:
                     self._reported.clear()
                 self._reported.add(name)
                 log.warning(
                     "leaving alone an object that cannot be understood", path=self._path, name=name, cause=error
                 )
             return None
+
+    async def collect(self, pages: AsyncIterator[Page], *, key: Callable[[T], str]) -> tuple[dict[str, T], int]:
+        """Parse a whole list. Returns its objects by `key`, and its resourceVersion."""
+        items: dict[str, T] = {}
+        version = 0
+        async for page in pages:
+            version = page.metadata.version
+            items.update((key(item), item) for item in map(self, page.items or ()) if item is not None)
+        return items, version
 
 
 def _name(raw: msgspec.Raw) -> str:

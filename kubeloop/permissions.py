@@ -1,7 +1,7 @@
 """Finds a missing permission at start, rather than in the middle of an outage."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +15,7 @@ from kubeloop.wire import Request, resource_path
 
 log = Log(__name__)
 
-_REVIEWS = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
+_ACCESS_REVIEWS = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
 
 
 class Permission(NamedTuple):
@@ -42,12 +42,12 @@ def permissions(verbs: str, resource: str, *, group: str = "", namespace: str = 
     return [Permission(verb, resource, group, namespace, name) for verb in verbs.split()]
 
 
-class _Verdict(View, frozen=True):
+class _AccessReviewStatus(View, frozen=True):
     allowed: bool = False
 
 
-class _Review(View, frozen=True):
-    status: _Verdict = _Verdict()
+class _AccessReview(View, frozen=True):
+    status: _AccessReviewStatus = _AccessReviewStatus()
 
 
 async def missing(api: Api, wanted: Sequence[Permission], *, read_only: bool = False) -> list[Permission]:
@@ -65,22 +65,22 @@ async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) ->
     """Wait for the API server, then raise Fatal if it rejects us or denies any of `wanted`."""
     seen: set[str] = set()
 
-    def complain(error: ApiError) -> None:
+    def log_once(error: ApiError) -> None:
         if str(error) not in seen:
             seen.add(str(error))
             log.warning("waiting for the API server", cause=error)
 
     async def check() -> None:
-        if await _objection(api, wanted, read_only):
+        if await _access_problem(api, wanted, read_only):
             # A server that is still starting denies everything, so only a ready one is believed.
             await _wait_ready(api)
-            if objection := await _objection(api, wanted, read_only):
-                raise Fatal(objection)
+            if problem := await _access_problem(api, wanted, read_only):
+                raise Fatal(problem)
 
-    await persistently(complain)(check)
+    await persistently(log_once)(check)
 
 
-async def _objection(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
+async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
     try:
         lacking = await missing(api, wanted, read_only=read_only)
     except Untrusted as error:
@@ -89,7 +89,8 @@ async def _objection(api: Api, wanted: Sequence[Permission], read_only: bool) ->
         if error.status in (401, 403):
             return f"the API server rejects our credentials: {error}; renew the kubeconfig's token or certificate"
         raise
-    return f"not permitted to {_names(lacking)}; grant that, as the roles in manifests/ do" if lacking else None
+    names = ", ".join(map(str, lacking))
+    return f"not permitted to {names}; grant that, as the roles in manifests/ do" if lacking else None
 
 
 async def _wait_ready(api: Api) -> None:
@@ -101,13 +102,9 @@ async def _wait_ready(api: Api) -> None:
         await asyncio.sleep(2)
 
 
-def _names(lacking: Iterable[Permission]) -> str:
-    return ", ".join(map(str, lacking))
-
-
 async def _is_allowed(api: Api, permission: Permission) -> bool:
     body = msgspec.json.encode({"spec": {"resourceAttributes": permission.attributes()}})
-    return decode(await api.send(Request("POST", _REVIEWS, body=body), 10), _Review).status.allowed
+    return decode(await api.send(Request("POST", _ACCESS_REVIEWS, body=body), 10), _AccessReview).status.allowed
 
 
 async def _can_list(api: Api, permission: Permission) -> bool:

@@ -9,7 +9,7 @@ import secrets
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry
 
 from kubeloop import logs, probes
 from kubeloop.api import Api
-from kubeloop.clock import Clock, ShowingClock
+from kubeloop.clock import Clock, DisplayClock
 from kubeloop.credentials import default_namespace, load_credentials
 from kubeloop.election import Timing
 from kubeloop.errors import ApiError, Fatal
@@ -73,7 +73,7 @@ def command(name: str, action: Callable[[Api, str | None], Awaitable[T]]) -> T:
     async def run() -> T:
         async with _connected(f"{name}-command", kubeconfig, kube_context) as transport:
             try:
-                return await action(Api(transport, ShowingClock(time.time()), CollectorRegistry()), namespace)
+                return await action(Api(transport, DisplayClock(time.time()), CollectorRegistry()), namespace)
             except ApiError as error:
                 cure = "ask for that permission" if error.status == 403 else "check --kubeconfig and --context"
                 raise Fatal(f"{error}; {cure}") from error
@@ -113,12 +113,9 @@ async def _connected(name: str, kubeconfig: str | None, context: str | None) -> 
         await transport.close()
 
 
-def _run(main: Awaitable[T]) -> T:
-    async def wait() -> T:
-        return await main
-
+def _run(main: Coroutine[Any, Any, T]) -> T:
     try:
-        return asyncio.run(wait())
+        return asyncio.run(main)
     except ExceptionGroup as group:
         first: Exception = group
         while isinstance(first, ExceptionGroup):

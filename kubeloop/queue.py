@@ -22,17 +22,17 @@ class WorkQueue(Generic[K]):
         self._ready: OrderedDict[K, None] = OrderedDict()
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
-        self._working: dict[K, bool] = {}
+        self._processing: dict[K, bool] = {}
         """Whether the key was added again meanwhile."""
         self._wake = asyncio.Event()
 
     def __len__(self) -> int:
-        return len(self._ready) + len(self._working)
+        return len(self._ready) + len(self._processing)
 
     def add(self, key: K) -> None:
         self._cancel_timer(key)
-        if key in self._working:
-            self._working[key] = True
+        if key in self._processing:
+            self._processing[key] = True
         else:
             self._ready[key] = None
             self._wake.set()
@@ -73,11 +73,11 @@ class WorkQueue(Generic[K]):
                     self._wake.clear()
                     await self._wake.wait()
                 key, _ = self._ready.popitem(last=False)
-                self._working[key] = False
+                self._processing[key] = False
                 try:
                     await handle(key)
                 finally:
-                    if self._working.pop(key):
+                    if self._processing.pop(key):
                         self.add(key)
             await asyncio.sleep(0)
 

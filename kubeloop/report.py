@@ -16,11 +16,11 @@ from kubeloop import configmaps
 from kubeloop.api import Api, decode
 from kubeloop.clock import parse_timestamp
 from kubeloop.credentials import default_namespace
-from kubeloop.election import Lease
+from kubeloop.election import Lease, lease_path
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.logs import Log
 from kubeloop.nesting import shallow
-from kubeloop.objects import LEASES, View
+from kubeloop.objects import View
 from kubeloop.wire import resource_path
 
 log = Log(__name__)
@@ -60,7 +60,7 @@ async def publish(
             report = Report(identity, version, elected, api.clock.wall(), msgspec.Raw(current))
             data = {_KEY: msgspec.json.encode(report).decode()}
             try:
-                await configmaps.save(api, namespace, f"{name}-status", data, {"app.kubernetes.io/name": name})
+                await configmaps.save(api, namespace, _configmap_name(name), data, {"app.kubernetes.io/name": name})
                 written, written_at, failing = current, api.clock.now(), False
             except ApiError as error:
                 if not failing:
@@ -78,35 +78,39 @@ async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | No
         if namespace or error.status != 403:
             raise
         # Few users, and not the controller's own account, may list every namespace's ConfigMaps.
-        for home in dict.fromkeys((*USUAL_HOMES, default_namespace())):
+        for candidate in dict.fromkeys((*USUAL_HOMES, default_namespace())):
             with contextlib.suppress(ApiError):
-                if leader := await _find_in(api, name, home):
+                if leader := await _find_in(api, name, candidate):
                     return leader
         raise
+
+
+def _configmap_name(name: str) -> str:
+    return f"{name}-status"
 
 
 async def _find_in(api: Api, name: str, namespace: str | None) -> Leader | None:
     path = resource_path("configmaps", namespace=namespace or "")
     found = []
-    async for raw in api.items(path, {"fieldSelector": f"metadata.name={name}-status"}):
+    async for raw in api.items(path, {"fieldSelector": f"metadata.name={_configmap_name(name)}"}):
         stored = decode(raw, configmaps.ConfigMap)
         try:
             report = msgspec.json.decode(shallow(stored.data.get(_KEY, "").encode()), type=Report)
         except msgspec.DecodeError:
             continue
-        home = stored.metadata.namespace
-        found.append(Leader(home, report, await _is_alive(api, home, name, report)))
+        its_namespace = stored.metadata.namespace
+        found.append(Leader(its_namespace, report, await _is_alive(api, its_namespace, name, report)))
     alive = [leader for leader in found if leader.alive]
     if len(alive) > 1:
-        homes = " and ".join(leader.namespace for leader in alive)
-        raise Fatal(f"{name} has a leader in each of {homes}; choose one with --namespace, and stop the others")
+        namespaces = " and ".join(leader.namespace for leader in alive)
+        raise Fatal(f"{name} has a leader in each of {namespaces}; choose one with --namespace, and stop the others")
     return max(alive or found, key=lambda leader: leader.report.written_at, default=None)
 
 
 async def _is_alive(api: Api, namespace: str, name: str, report: Report) -> bool:
     if not report.elected:
         return abs(api.clock.wall() - report.written_at) < 1.5 * _REWRITE_SECONDS
-    raw = await api.find(resource_path("leases", name, namespace=namespace, group=LEASES))
+    raw = await api.find(lease_path(namespace, name))
     if raw is None:
         return False
     spec = decode(raw, Lease).spec

@@ -15,19 +15,19 @@ from kubeloop import report
 from kubeloop.api import Api
 from kubeloop.clock import Clock
 from kubeloop.connectivity import PROBE_SECONDS
-from kubeloop.election import Election, Timing
+from kubeloop.election import Election, Timing, lease_path
 from kubeloop.errors import ApiError
 from kubeloop.events import Recorder
 from kubeloop.logs import Log
 from kubeloop.objects import LEASES
 from kubeloop.permissions import Permission, permissions, require
 from kubeloop.watch import Watch
-from kubeloop.wire import Request, Transport, resource_path
+from kubeloop.wire import Request, Transport
 
 log = Log(__name__)
 
 _FLUSH_SECONDS = 2.0
-_TICK_SECONDS = 0.03
+_CLOCK_PROBE_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -128,10 +128,10 @@ class Runtime:
 
     async def learn_time(self) -> None:
         """Ask until the server's second changes, which pins its calendar down. It takes at most about a second."""
-        until = self.clock.now() + 1 + 2 * _TICK_SECONDS
-        while self.clock.doubt_seconds > 2 * _TICK_SECONDS and self.clock.now() < until:
+        until = self.clock.now() + 1 + 2 * _CLOCK_PROBE_SECONDS
+        while self.clock.uncertainty_seconds > 2 * _CLOCK_PROBE_SECONDS and self.clock.now() < until:
             await self._probe()
-            await asyncio.sleep(_TICK_SECONDS)
+            await asyncio.sleep(_CLOCK_PROBE_SECONDS)
 
     async def _work(self, controller: Controller) -> None:
         options = self.options
@@ -141,7 +141,7 @@ class Runtime:
         await require(self.api, wanted, read_only=options.dry_run)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(controller.observe())
-            tasks.create_task(self._keep_asking())
+            tasks.create_task(self._probe_when_idle())
             await controller.wait_loaded()
             self.is_ready = True
             log.info("caches are loaded", identity=options.identity, namespace=options.namespace)
@@ -149,20 +149,20 @@ class Runtime:
                 log.info("dry run: nothing will be written")
                 await controller.lead()
             elif self._election:
-                await self._campaign(controller, self._election)
+                await self._run_election(controller, self._election)
             else:
                 self.api.may_write = lambda: True
                 await self._lead(controller)
 
-    async def _campaign(self, controller: Controller, election: Election) -> None:
+    async def _run_election(self, controller: Controller, election: Election) -> None:
         self.api.may_write = election.is_leading
         while True:
             await election.acquire()
             log.info("leading", identity=self.options.identity)
             async with asyncio.TaskGroup() as tasks:
-                term = tasks.create_task(self._lead(controller))
+                leader_tasks = tasks.create_task(self._lead(controller))
                 await election.hold()
-                term.cancel()
+                leader_tasks.cancel()
             log.warning("lost the Lease, so standing by", identity=self.options.identity)
 
     async def _lead(self, controller: Controller) -> None:
@@ -179,7 +179,7 @@ class Runtime:
                 elected=self._election is not None,
             )
 
-    async def _keep_asking(self) -> None:
+    async def _probe_when_idle(self) -> None:
         """An outage is only noticed while something is being asked. The election usually asks often enough."""
         while True:
             idle_seconds = self.clock.now() - self.api.connectivity.answered_at
@@ -188,6 +188,6 @@ class Runtime:
             await asyncio.sleep(max(1.0, self.api.connectivity.answered_at + PROBE_SECONDS - self.clock.now()))
 
     async def _probe(self) -> None:
-        path = resource_path("leases", self.options.name, namespace=self.options.namespace, group=LEASES)
+        path = lease_path(self.options.namespace, self.options.name)
         with contextlib.suppress(ApiError):  # A 404 is as good an answer as any.
             await self.api.send(Request("GET", path, reserved=True), PROBE_SECONDS)

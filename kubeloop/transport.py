@@ -18,12 +18,13 @@ from yarl import URL
 from kubeloop.credentials import Credentials, load_credentials
 from kubeloop.errors import ApiError, Fatal, Untrusted
 from kubeloop.logs import Log
+from kubeloop.pacing import wait_at_most
 from kubeloop.wire import Request, Response
 
 log = Log(__name__)
 
 _RELOAD_SECONDS = 60
-_GATHERED_BYTES = 64 * 1024
+_BATCH_BYTES = 64 * 1024
 """So much is read without waiting, so gathering never limits how fast a stream can go."""
 _before_send: ContextVar[Callable[[], None] | None] = ContextVar("before_send", default=None)
 
@@ -45,7 +46,7 @@ class HttpTransport:
     def __init__(self, credentials: Credentials, *, user_agent: str) -> None:
         self.credentials = credentials
         self._ssl = _ssl_context(credentials)
-        self._rejected = asyncio.Event()
+        self._unauthorized = asyncio.Event()
         self._sessions = {
             reserved: aiohttp.ClientSession(
                 connector=_Connector(limit=0),
@@ -64,9 +65,8 @@ class HttpTransport:
     async def follow_rotation(self, kubeconfig: str | None, context: str | None) -> None:
         """Reread the credentials every minute, and at once after a 401."""
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._rejected.wait(), _RELOAD_SECONDS)
-            self._rejected.clear()
+            await wait_at_most(_RELOAD_SECONDS, self._unauthorized)
+            self._unauthorized.clear()
             try:
                 fresh = await asyncio.wait_for(load_credentials(kubeconfig, context), _RELOAD_SECONDS)
                 if fresh.server != self.credentials.server:
@@ -96,7 +96,7 @@ class HttpTransport:
             async with await self._open(request) as response:
                 if response.status != 200:
                     raise ApiError.from_body(response.status, await response.read())
-                async with contextlib.aclosing(_chunks(response, request.gather_seconds)) as chunks:
+                async with contextlib.aclosing(_chunks(response, request.batch_seconds)) as chunks:
                     yield chunks
 
     async def _open(self, request: Request) -> aiohttp.ClientResponse:
@@ -117,15 +117,15 @@ class HttpTransport:
             allow_redirects=False,
         )
         if response.status == 401:
-            self._rejected.set()
+            self._unauthorized.set()
         return response
 
 
-async def _chunks(response: aiohttp.ClientResponse, gather_seconds: float) -> AsyncGenerator[bytes, None]:
+async def _chunks(response: aiohttp.ClientResponse, batch_seconds: float) -> AsyncGenerator[bytes, None]:
     transport = response.connection.transport if response.connection else None
-    connection = transport.get_extra_info("socket") if transport and gather_seconds else None
+    connection = transport.get_extra_info("socket") if transport and batch_seconds else None
 
-    def wake_at(size: int) -> None:
+    def set_low_water_mark(size: int) -> None:
         # A TLS transport that is paused goes on reading, so the kernel is asked not to wake us.
         if connection:
             with contextlib.suppress(OSError):  # It has been closed.
@@ -136,13 +136,13 @@ async def _chunks(response: aiohttp.ClientResponse, gather_seconds: float) -> As
     try:
         async for chunk in response.content.iter_any():
             if connection and (timer is None or timer.when() <= loop.time()) and not response.content.is_eof():
-                wake_at(_GATHERED_BYTES)
-                timer = loop.call_later(gather_seconds, wake_at, 1)
+                set_low_water_mark(_BATCH_BYTES)
+                timer = loop.call_later(batch_seconds, set_low_water_mark, 1)
             yield chunk
     finally:
         if timer and timer.when() > loop.time():
             timer.cancel()
-            wake_at(1)
+            set_low_water_mark(1)
 
 
 def _ssl_context(credentials: Credentials) -> ssl.SSLContext:

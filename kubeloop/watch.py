@@ -28,18 +28,18 @@ log = Log(__name__)
 
 _WATCH_SECONDS = (10, 15)
 _OVERDUE_SECONDS = 5
-_GATHER_SECONDS = 0.1
-_ABSENT_SECONDS = 5
-_SHORTEST_SECONDS = 0.5
-_COMPLAINT_SECONDS = 30
+_BATCH_SECONDS = 0.1
+_NOT_INSTALLED_SECONDS = 5
+_MIN_INTERVAL_SECONDS = 0.5
+_LOG_INTERVAL_SECONDS = 30
 
 
-class _Envelope(View, frozen=True):
+class _WatchEvent(View, frozen=True):
     type: str
     object: msgspec.Raw
 
 
-class _Placement(View, frozen=True):
+class _Spec(View, frozen=True):
     node_name: str = ""
 
 
@@ -47,7 +47,7 @@ class Header(View, frozen=True):
     """Enough of an object to tell whether the rest is worth decoding."""
 
     metadata: Identity = Identity()
-    spec: _Placement = _Placement()
+    spec: _Spec = _Spec()
 
 
 class _Listed(View, frozen=True):
@@ -60,7 +60,7 @@ class Change(NamedTuple):
     raw: msgspec.Raw
 
 
-_envelope = msgspec.json.Decoder(_Envelope).decode
+_read_event = msgspec.json.Decoder(_WatchEvent).decode
 read_header = msgspec.json.Decoder(Header, strict=False).decode
 
 
@@ -73,9 +73,9 @@ async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Chan
         for line in lines:
             try:
                 try:
-                    event = _envelope(line)
+                    event = _read_event(line)
                 except RecursionError:
-                    event = _envelope(shallow(line))
+                    event = _read_event(shallow(line))
                 if event.type == "ERROR":
                     yield changes
                     raise ApiError.from_body(0, bytes(event.object))
@@ -108,25 +108,25 @@ class Watch:
         On a busy watch, an event that closely follows another may arrive up to a tenth of a second late.
         With `guards_writes`, all writes wait for this watch to rule out a restore of etcd. One such watch is enough.
         """
-        self._gather_seconds = _GATHER_SECONDS if is_busy else 0.0
+        self._batch_seconds = _BATCH_SECONDS if is_busy else 0.0
         self._api = api
         self._path = path
         self._relist = relist
         self._apply = apply
         self._params = params or {}
         self._must_list = True
-        self._lists_after_watch = False
+        self._must_list_after_watch = False
         self._list_requests = 0
         self._deadline: asyncio.Timeout | None = None
-        self._complained_at = float("-inf")
+        self._failure_logged_at = float("-inf")
         self._versions: dict[str, int] | None = None
         """Of each object, by name. Kept only for an owner that lists with `pages`."""
-        self._checked = asyncio.Event()
+        self._restore_ruled_out = asyncio.Event()
         """Clear from an interruption until a restore of etcd has been ruled out."""
-        self._checked.set()
-        self._must_check = False
+        self._restore_ruled_out.set()
+        self._must_check_restore = False
         if guards_writes:
-            api.restore_checks.append(self._checked)
+            api.restore_checks.append(self._restore_ruled_out)
         self.version = 0
         self.heard_at = api.clock.now()
         """When the server last showed that the cache was current. During a relist, still the time before it."""
@@ -165,26 +165,26 @@ class Watch:
 
     async def run(self) -> None:
         while True:
-            earliest_next = self._api.clock.now() + _SHORTEST_SECONDS
-            await persistently(self._complain)(self._round)
+            earliest_next = self._api.clock.now() + _MIN_INTERVAL_SECONDS
+            await persistently(self._log_failure)(self._list_and_watch)
             await asyncio.sleep(earliest_next - self._api.clock.now())
 
-    async def _round(self) -> None:
+    async def _list_and_watch(self) -> None:
         seconds = random.randint(*_WATCH_SECONDS)
         interruptions = self.interruptions
-        has_listed = self._must_list or self._must_check
-        if self._must_check and not self._must_list:
-            await self._check()
+        has_listed = self._must_list or self._must_check_restore
+        if self._must_check_restore and not self._must_list:
+            await self._check_restore()
         installed = not self._must_list or await self._list()
         if (installed and self._must_list) or interruptions != self.interruptions:
             return
-        self._checked.set()
-        self._must_check, opened_at = False, self._api.clock.now()
-        self._must_list |= self._lists_after_watch
+        self._restore_ruled_out.set()
+        self._must_check_restore, opened_at = False, self._api.clock.now()
+        self._must_list |= self._must_list_after_watch
         overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
             async with asyncio.timeout_at(overdue_at) as self._deadline:
-                await (self._follow(seconds) if installed else asyncio.sleep(_ABSENT_SECONDS))
+                await (self._watch(seconds) if installed else asyncio.sleep(_NOT_INSTALLED_SECONDS))
         except TimeoutError:
             log.debug("dropped a watch", path=self._path)
             if self._deadline and self._deadline.when() == overdue_at:  # And not brought forward by `reconnect`.
@@ -193,8 +193,8 @@ class Watch:
             if error.status not in (404, 410) and not error.is_version_too_large:
                 if error.status == 0 or error.status >= 500:
                     self._interrupt()
-                    if has_listed and self._api.clock.now() < opened_at + _SHORTEST_SECONDS:
-                        self._checked.set()  # Only watches fail. No restore fits between that list and now.
+                    if has_listed and self._api.clock.now() < opened_at + _MIN_INTERVAL_SECONDS:
+                        self._restore_ruled_out.set()  # Only watches fail. No restore fits between that list and now.
                 raise
             log.info("a watch cannot resume, so listing again", path=self._path, cause=error)
             self._must_list = True
@@ -204,10 +204,10 @@ class Watch:
     def _interrupt(self) -> None:
         self.interruptions += 1
         if self._versions is not None:
-            self._must_check = True
-            self._checked.clear()
+            self._must_check_restore = True
+            self._restore_ruled_out.clear()
 
-    async def _check(self) -> None:
+    async def _check_restore(self) -> None:
         """Look for a restore of etcd, leaving the owner's cache as it is."""
         before = set(self._versions or ())
         try:
@@ -215,22 +215,22 @@ class Watch:
                 pass
         except ApiError as error:
             if error.status != 404:
-                self._checked.clear()
+                self._restore_ruled_out.clear()
                 raise
             self._must_list = True
         # The watch will report an object that was deleted, but not one whose creation a restore has undone.
-        self._lists_after_watch |= not before.issubset(self._versions or ())
+        self._must_list_after_watch |= not before.issubset(self._versions or ())
 
     async def _list(self) -> bool:
         started, requests = self._api.clock.now(), self._list_requests
         version = await self._relist()
-        self._lists_after_watch = False
+        self._must_list_after_watch = False
         self.heard_at = started
         self.version = version or 0
         self._must_list = version is None or requests != self._list_requests
         return version is not None
 
-    async def _follow(self, seconds: int) -> None:
+    async def _watch(self, seconds: int) -> None:
         now = self._api.clock.now
         params = {
             **self._params,
@@ -240,7 +240,7 @@ class Watch:
             "timeoutSeconds": str(seconds),
         }
         opened = now()
-        request = Request("GET", self._path, params, gather_seconds=self._gather_seconds)
+        request = Request("GET", self._path, params, batch_seconds=self._batch_seconds)
         async with self._api.transport.stream(request) as chunks:
             self.on_connected()
             async for changes in read_changes(chunks):
@@ -260,8 +260,8 @@ class Watch:
         if now() >= opened + seconds:
             self.heard_at = opened + seconds
 
-    def _complain(self, error: ApiError) -> None:
-        if (now := self._api.clock.now()) - self._complained_at >= _COMPLAINT_SECONDS:
-            self._complained_at = now
+    def _log_failure(self, error: ApiError) -> None:
+        if (now := self._api.clock.now()) - self._failure_logged_at >= _LOG_INTERVAL_SECONDS:
+            self._failure_logged_at = now
             cure = "grant list and watch on it" if error.status == 403 else None
             log.warning("cannot follow a resource, and will keep trying", path=self._path, cause=error, cure=cure)

@@ -18,7 +18,7 @@ class Request:
     """Use the connections kept for the election, which no backlog of work can occupy."""
     before_send: Callable[[], None] | None = None
     """Called once a connection is in hand. If it raises, nothing is sent."""
-    gather_seconds: float = 0.0
+    batch_seconds: float = 0.0
     """For a stream: after each chunk, let so much time's data gather. Waking up costs far more than one event does."""
 
 

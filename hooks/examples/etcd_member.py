@@ -15,7 +15,7 @@ import httpx
 from hooks import Answer, Review, approve, veto
 
 # For each of two rounds of questions, which must fit into the hook's timeout together.
-PATIENCE_SECONDS = 2
+TIMEOUT_SECONDS = 2
 RETRY_SECONDS = 5
 
 _NO_ANSWER = (httpx.HTTPError, httpx.InvalidURL, OSError, ValueError, KeyError)
@@ -65,7 +65,7 @@ def _tls_context() -> ssl.SSLContext:
 
 async def _members(etcd: httpx.AsyncClient, url: str) -> list[Member] | None:
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             # A member that is cut off from the rest would give an old list.
             if await _has_quorum(etcd, url):
                 return list((await etcd.post(f"{url}/v3/cluster/member/list", json={})).json()["members"])
@@ -80,7 +80,7 @@ async def _is_healthy(etcd: httpx.AsyncClient, member: Member) -> bool:
 
 async def _answers_at(etcd: httpx.AsyncClient, member: Member, url: str) -> bool:
     try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
+        async with asyncio.timeout(TIMEOUT_SECONDS):
             # Members often advertise a shared Service too, behind which another would answer for a dead one.
             status = (await etcd.post(f"{url}/v3/maintenance/status", json={})).json()
             return status["header"]["member_id"] == member["ID"] and await _has_quorum(etcd, url)

@@ -11,7 +11,8 @@ import pytest
 from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from hooks import HookError, approve, errors, veto
-from hooks.client import CONCURRENCY, Credentials, HttpHook
+from hooks.client import CONCURRENCY, HttpHook
+from hooks.credentials import Credentials
 from tests.hooks.conftest import Authority
 from tests.hooks.support import APPROVE, DATABASE, WEB, ask, client, eventually, http, service
 

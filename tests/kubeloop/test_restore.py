@@ -203,7 +203,7 @@ def test_a_restore_is_noticed_though_the_watch_never_breaks(sim, how):
     cache.link.stall_watches()
     restore()
     if how == "outage":
-        cache.api.connectivity.end_silence(10)
+        cache.api.connectivity.report_gap(10)
     sim.until(lambda: sim.logged(AFRESH), within=1 if how == "outage" else 21)
 
 

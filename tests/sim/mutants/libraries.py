@@ -6,20 +6,20 @@ _WATCH = "kubeloop.watch:Watch."
 
 MUTANTS = {
     "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-fence": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
-    "newer-is-no-restore": Mutant(0, "exception", Edit("kubeloop.watch:Watch.pages", " and found <= reached", "")),
+    "write-guard": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "newer-is-no-restore": Mutant(0, "exception", Edit(_WATCH + "pages", " and found <= reached", "")),
 }
 
 SCRIPTED_MUTANTS = {
     "refused-watch-stops-no-write": Scripted(
         "taintmanager/test_evicting.py",
         "one_watch_that_keeps_failing_does_not_stop_evictions",
-        Edit("kubeloop.watch:Watch._round", "if has_listed and", "if False and"),
+        Edit(_WATCH + "_list_and_watch", "if has_listed and", "if False and"),
     ),
     "optional-watch-stops-no-write": Scripted(
         "taintmanager/test_evicting.py",
         "one_watch_that_keeps_failing_does_not_stop_evictions",
-        Edit("kubeloop.watch:Watch.__init__", "if guards_writes:", "if True:"),
+        Edit(_WATCH + "__init__", "if guards_writes:", "if True:"),
     ),
     "out-of-sockets": Scripted(
         "hooks/test_client.py",
@@ -66,7 +66,7 @@ SCRIPTED_MUTANTS = {
     "restore-check-after-break": Scripted(
         "kubeloop/test_restore.py",
         "every_replica_starts_afresh_once_and_the_settle_period_starts_again",
-        Edit(_WATCH + "_round", "error.status == 0 or error.status >= 500", "False"),
+        Edit(_WATCH + "_list_and_watch", "error.status == 0 or error.status >= 500", "False"),
     ),
     "writes-await-restore-check": Scripted(
         "kubeloop/test_restore.py",
