@@ -1,9 +1,34 @@
-"""What the author of an eviction hook needs. Importing it loads neither an HTTP client nor a server.
+"""The eviction hook protocol: what a hook's author imports, and the code that calls a hook.
 
-from hooks import Answer, Review, approve, veto
+    from hooks import Answer, Review, approve, veto
 
-def review(review: Review) -> Answer:
-    return veto("it has local data") if review.pod.has_local_storage else approve()
+    def review(review: Review) -> Answer:
+        return veto("it has local data") if review.pod.has_local_storage else approve()
+
+Importing the package loads neither an HTTP client nor a server. It imports none of this project's other packages.
+
+The protocol:
+
+    models       Review and Answer.
+    wire         Encodes a review, and parses an HTTP response into an answer.
+    errors       HookError: the hook gave no answer.
+    openapi      Generates docs/hook-openapi.json.
+
+Calling a hook:
+
+    client       Calls an HTTP service.
+    credentials  Tokens and TLS contexts, for the client and the server.
+    plugin       Calls a Python function in this process.
+    loading      Imports that function.
+    workers      The threads and event loops on which it runs.
+
+Tools for a hook's author:
+
+    cli          `python -m hooks serve`, `check` and `openapi`.
+    server       Serves a Python function over HTTP.
+    check        Validates a service's answers.
+    samples      Sample reviews.
+    examples     Hooks to run or to copy.
 """
 
 from hooks.errors import HookError

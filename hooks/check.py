@@ -1,4 +1,4 @@
-"""Judge a service's answers with the code that taint-manager uses, and name what that code would quietly forgive."""
+"""`python -m hooks check`: parse a service's answers as taint-manager does, and warn of flaws that it tolerates."""
 
 import json
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _CURE_FOR_STATUS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """What came of one review. `outcome` is the decision, or "FAILED" if taint-manager would count a failure."""
+    """The result of one review. `outcome` is the decision, or "FAILED" if taint-manager would count a failure."""
 
     outcome: str
     detail: str

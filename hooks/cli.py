@@ -1,4 +1,4 @@
-"""`python -m hooks`: tools for a hook's author. Bad input gets one line, and a service's text stays text."""
+"""`python -m hooks`: tools for a hook's author. An error is one line, and text from a service is escaped."""
 
 import asyncio
 import contextlib
@@ -75,8 +75,9 @@ def serve(
             await stop.wait()
 
     with _one_line_errors():
-        # Outside the loop, so that the module may run one of its own on import.
-        # The caller must hear that its review never began before its own timeout counts that as a failure.
+        # Load the plugin before our event loop starts, since its module may run a loop of its own on import. The short
+        # start_timeout sends the 429 for a call that never began before taint-manager's own timeout expires, which
+        # would count as a failure of the hook.
         plugin = PluginHook(target, timeout=timeout, start_timeout=min(timeout / 2, 1))
         asyncio.run(run())
 

@@ -1,8 +1,10 @@
-"""Ask a hook over HTTP.
+"""Calls a hook over HTTP.
 
-One call is one try: it ends within the timeout, reads a bounded reply, and gives an Answer or a HookError. It goes
-to the URL and nowhere else, since redirects, proxies and netrc belong to httpx's client and we use only its
-transport. (The client would also log each URL, query included.)
+One call is one try: it ends within the timeout, reads a response of bounded size, and returns an Answer or raises
+HookError.
+
+It uses httpx's transport directly, and not httpx's client, so a request goes to the URL and nowhere else. The client is
+what handles redirects, proxies and netrc, and it would log each URL with its query.
 """
 
 import asyncio
@@ -23,7 +25,7 @@ from hooks.errors import HookError, NotReached
 from hooks.models import Answer, Review
 from hooks.wire import MAX_ANSWER_BYTES, Format, Reply, encode_review, read_answer
 
-# The most calls that a caller should have under way for one hook. Each takes a connection.
+# The limit on concurrent calls to one hook, which the caller enforces. Each call takes a connection.
 CONCURRENCY = 32
 
 _OUT_OF_SOCKETS = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
@@ -46,7 +48,8 @@ class HttpHook:
         self._timeout = timeout
         self._headers = httpx.Headers(_HEADERS | _authorization(self._url, credentials.token))
         self._tls = _tls_context(self._url, credentials)
-        # A transport for each connection: httpcore's pool polls all of its sockets at every request's start and end.
+        # Idle connections, each in a transport of its own. A shared httpcore pool is slow, because it polls all of its
+        # sockets at the start and end of every request.
         self._idle: list[httpx.AsyncHTTPTransport] = []
         self._closed = False
 
@@ -54,7 +57,7 @@ class HttpHook:
         return read_answer(await self.send(review), self._format)
 
     async def send(self, review: Review) -> Reply:
-        """The exchange alone, with the reply not yet judged."""
+        """Post the review and return the response, without parsing it."""
         content = encode_review(review, self._format)
         try:
             async with asyncio.timeout(self._timeout):
@@ -62,30 +65,30 @@ class HttpHook:
                     try:
                         return await self._exchange(self._idle.pop(), content)
                     except (httpx.ReadError, httpx.WriteError, httpx.RemoteProtocolError, ssl.SSLError):
-                        pass  # The server may have closed the idle connection just as we took it up again.
+                        pass  # The server may have just closed this idle connection, so retry on a new one.
                 return await self._exchange(httpx.AsyncHTTPTransport(verify=self._tls), content)
         except TimeoutError:
             raise HookError(f"the hook did not answer within {self._timeout:g}s") from None
-        except Exception as error:  # httpx lets errors of ssl, anyio and idna through as they are.
+        except Exception as error:  # httpx does not wrap the errors of ssl, anyio and idna.
             if any(isinstance(cause, OSError) and cause.errno in _OUT_OF_SOCKETS for cause in _causes(error)):
                 raise NotReached("the hook was not called: this process cannot open another socket") from None
             raise HookError(_describe(error)) from None
 
     async def aclose(self) -> None:
-        """Calls that are under way finish, and then close their own connections."""
+        """Close the idle connections. Calls in flight finish, and then close their own."""
         self._closed = True
         while self._idle:
             await self._idle.pop().aclose()
 
     async def _exchange(self, transport: httpx.AsyncHTTPTransport, content: bytes) -> Reply:
-        # Cancelled in the middle of a TLS handshake, httpcore forgets the socket and leaves it open.
+        # If it is cancelled during a TLS handshake, httpcore leaks the socket. So record it, and close it below.
         sockets: list[Any] = []
 
         async def note_socket(event: str, details: dict[str, Any]) -> None:
             if event == "connection.connect_tcp.complete":
                 sockets.append(details["return_value"])
 
-        # A final dot spares the resolver its search list, and is on no certificate.
+        # A host name may end in a dot, to skip the DNS search list. Certificates name the host without it.
         extensions = {"trace": note_socket, "sni_hostname": self._url.raw_host.decode().removesuffix(".")}
         request = httpx.Request("POST", self._url, headers=self._headers, content=content, extensions=extensions)
         reusable = False
@@ -123,7 +126,7 @@ def parse_url(text: str) -> httpx.URL:
 
 
 def is_among(url: httpx.URL, hosts: Iterable[str]) -> bool:
-    """Each of `hosts` is a name or an address. One that has a port or a scheme allows only that."""
+    """Whether one of `hosts` allows the URL. Each is a name or an address, and may also fix the port or the scheme."""
 
     def allows(text: str) -> bool:
         is_ipv6 = text.count(":") > 1 and "[" not in text and "/" not in text
@@ -168,7 +171,7 @@ def _tls_context(url: httpx.URL, credentials: Credentials) -> ssl.SSLContext:
 
 
 def _describe(error: Exception) -> str:
-    """Our own words for a failed exchange: the libraries' can quote the reply, or a port that changes."""
+    """A fixed message for a failed request. The libraries' messages can quote the response, or a port that changes."""
     for cause in _causes(error):
         if isinstance(cause, ssl.SSLCertVerificationError):
             return f"the hook's certificate is not trusted: {cause.verify_message}"

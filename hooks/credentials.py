@@ -1,4 +1,4 @@
-"""A hook's credentials, made ready for use. They never reach a disk, a repr or an error's text."""
+"""Turns a hook's credentials into headers and TLS contexts. They are never written to disk, a repr or an error."""
 
 import functools
 import os
@@ -55,7 +55,7 @@ def _read(path: Path | None) -> bytes | None:
 
 
 def bearer(token: str) -> str:
-    """The Authorization header for a token as it stands in a file."""
+    """The Authorization header for a token file's contents, without any byte order mark or surrounding whitespace."""
     token = token.removeprefix("\ufeff").strip()
     if not token:
         raise HookError("the token is empty: fill it in, or leave it out")
@@ -70,7 +70,8 @@ def client_context(credentials: Credentials) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if credentials.ca is None:
         context.load_default_certs()
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # A Secret's `ca.crt` is often an intermediate's alone.
+    # A Secret's `ca.crt` often holds only an intermediate CA, without the root.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     _load(context, credentials)
     return context
 
@@ -92,7 +93,7 @@ def _system_context() -> ssl.SSLContext:
 def _load(context: ssl.SSLContext, credentials: Credentials) -> None:
     if credentials.ca is not None:
         try:
-            # Bundles carry comments in any language, and `cadata` takes only ASCII.
+            # CA bundles can have non-ASCII comments, and `cadata` takes only ASCII.
             context.load_verify_locations(cadata=credentials.ca.decode("ascii", errors="ignore"))
         except (ssl.SSLError, ValueError):
             raise HookError("the CA is unusable: give one or more PEM certificates") from None
@@ -108,13 +109,16 @@ def _load(context: ssl.SSLContext, credentials: Credentials) -> None:
 
 
 def _refuse_passphrase() -> str:
-    # Left to itself, OpenSSL would wait for someone to type it.
+    # Without this callback, OpenSSL would prompt for the passphrase and block.
     raise HookError("the key is encrypted: give one without a passphrase")
 
 
 @contextmanager
 def _as_path(content: bytes) -> Iterator[str]:
-    """`ssl` reads keys only from paths. A pipe keeps them off the disk, and works on a read-only file system."""
+    """A path from which `ssl` can read `content`, since it loads keys only from paths.
+
+    It is a pipe, which keeps the key off the disk and works on a read-only file system.
+    """
     reading, writing = os.pipe()
     with os.fdopen(reading, "rb"):
         with os.fdopen(writing, "wb", buffering=0) as pipe:

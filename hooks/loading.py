@@ -54,7 +54,7 @@ def _from_name(name: str) -> ModuleType:
 
 @functools.cache
 def _from_file(path: Path) -> ModuleType:
-    """Under a name of its own, so that a file called `hooks.py` shadows nothing."""
+    """Import a file under a fixed private module name, so that one called `hooks.py` does not shadow this package."""
     sys.path.append(str(path.parent))
     loader = SourceFileLoader("_hook_plugin", str(path))
     spec = importlib.util.spec_from_loader(loader.name, loader)

@@ -1,7 +1,7 @@
-"""The question and the answer of the review protocol. The OpenAPI document is generated from these models.
+"""The request and response of the review protocol. The OpenAPI document is generated from these models.
 
-Only `decision` can make an answer invalid. A failure may end in an eviction, so a flaw in an optional field must
-never turn a veto into one.
+Only `decision` can make an answer invalid. An invalid answer is a hook failure, and the failure policy may then evict
+the pod, so a flaw in an optional field must not invalidate a veto.
 """
 
 import json
@@ -113,7 +113,7 @@ class Review(_Model):
 
     @property
     def is_out_of_service(self) -> bool:
-        """Whether an operator has declared the node shut down. A veto would block the failover that they ask for."""
+        """Whether an operator has tainted the node out-of-service to make its pods fail over. A veto blocks that."""
         return any(taint.key == OUT_OF_SERVICE for taint in self.taints)
 
 
@@ -128,7 +128,7 @@ class Answer(_Model):
 
     @property
     def retry_after(self) -> float:
-        """Seconds until a veto is put to the hook again."""
+        """Seconds to wait after a veto before asking the hook again."""
         if self.retry_after_seconds is None:
             return DEFAULT_RETRY_SECONDS
         return min(max(self.retry_after_seconds, MIN_RETRY_SECONDS), MAX_RETRY_SECONDS)
@@ -142,7 +142,7 @@ class Answer(_Model):
             text = json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else str(value)
         except (TypeError, ValueError, RecursionError):
             return "the reason cannot be shown"
-        # JSON can spell half of a surrogate pair, which UTF-8 cannot carry any further.
+        # A JSON string can hold a lone surrogate, which cannot be encoded as UTF-8 later, so replace it.
         return text.encode(errors="replace").decode()
 
     @field_validator("retry_after_seconds", mode="before")

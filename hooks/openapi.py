@@ -10,7 +10,7 @@ from hooks.samples import sample_reviews
 
 
 class _WithoutFieldTitles(GenerateJsonSchema):
-    """Code generators would make a type of each."""
+    """Leaves out the fields' titles, because code generators make a separate type for each titled field."""
 
     def field_title_should_be_set(self, schema: object) -> bool:
         return False

@@ -1,8 +1,10 @@
-"""Ask a Python function in this process.
+"""Calls a plugin: a hook that is a Python function in this process.
 
-The function never runs on the caller's loop, and whatever it does, a call ends within the timeout with an Answer or
-a HookError. Async functions share one background loop, so they may keep clients and locks between calls. Another
-loop stands in only while that one is blocked.
+The function never runs on the caller's event loop. Whatever it does, a call returns an Answer or raises HookError
+within the timeout.
+
+A plain function gets a thread for each call. Calls of an async function share one background loop, so that they can
+share clients and locks. A further loop is used only while that one is blocked.
 """
 
 import asyncio
@@ -20,7 +22,7 @@ from hooks.loading import load
 from hooks.models import Answer, Review
 from hooks.workers import BackgroundLoop, DaemonThreads
 
-# The most calls that a caller should have under way for one plugin.
+# The limit on concurrent calls to one plugin, which the caller enforces.
 CONCURRENCY = 16
 
 # A thread cannot be killed. Without this, retries for one pod that hangs the function would use up every thread.
@@ -31,18 +33,21 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Raised:
-    """An exception as a value: futures give SystemExit, CancelledError and StopIteration meanings of their own."""
+    """The plugin's exception, returned as a value.
+
+    It is not raised through a future, because futures treat SystemExit, CancelledError and StopIteration specially.
+    """
 
     error: BaseException
 
 
 class PluginHook:
     def __init__(self, target: str, *, timeout: float, start_timeout: float = math.inf) -> None:
-        """An async call that has not begun within `start_timeout` is given up, since its event loop is blocked."""
+        """An async call that has not begun within `start_timeout` raises NotReached: its event loop is blocked."""
         self._timeout = timeout
         self._start_timeout = min(start_timeout, timeout)
         self._threads = DaemonThreads()
-        # Importing is the plugin's code too, and may want to run a loop of its own.
+        # Import on a thread too, since the plugin's module may run an event loop of its own on import.
         self._function = self._threads.submit(load, target).result()
         self._loops: list[BackgroundLoop] = []
         self._hung: list[tuple[str, Future[object]]] = []
@@ -69,10 +74,10 @@ class PluginHook:
                 raise NotReached("the plugin was not called: another call has blocked its event loop") from None
             raise HookError(f"the plugin did not answer within {self._timeout:g}s") from None
         if isinstance(outcome, _Raised):
-            if isinstance(outcome.error, NotReached):  # Its `asyncio.to_thread` found no free thread.
+            if isinstance(outcome.error, NotReached):  # The plugin's `asyncio.to_thread` found no free thread.
                 raise outcome.error
             self._log_once(outcome.error)
-            # The message may hold anything, so only the log has it.
+            # The exception's message may hold secrets, so it goes to the log and not to the pod's condition.
             raise HookError(f"the plugin raised {type(outcome.error).__name__}")
         if not isinstance(outcome, Answer):
             raise HookError(f"the plugin returned {type(outcome).__name__}: return hooks.approve() or hooks.veto()")
@@ -83,14 +88,14 @@ class PluginHook:
             self._loops.pop().stop()
 
     async def _call(self, review: Review, started: threading.Event) -> object:
-        """Sets `started` when the function's body begins to run."""
+        """Call the function, and return its result or a `_Raised`. Sets `started` when its body begins to run."""
         if inspect.iscoroutinefunction(function := self._function):
             return await self._call_on_loop(lambda: function(review), started)
         started.set()
         outcome = await self._call_on_thread(review)
         if not inspect.isawaitable(outcome):
             return outcome
-        started.clear()  # A plain decorator hid that the function is async.
+        started.clear()  # It is an async function inside a plain wrapper, so its body has not run yet.
         return await self._call_on_loop(lambda: outcome, started)
 
     async def _call_on_thread(self, review: Review) -> object:
@@ -112,7 +117,7 @@ class PluginHook:
         return await asyncio.wrap_future(loop.submit(_catching_async(start, started)))
 
     def _log_once(self, error: BaseException) -> None:
-        """One traceback for each place that raises, however many pods and retries run into it."""
+        """Log one traceback for each line that raises, however many pods and retries run into it."""
         frame, line = list(traceback.walk_tb(error.__traceback__))[-1]
         place = (type(error), frame.f_code.co_filename, line)
         if place not in self._logged:

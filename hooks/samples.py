@@ -1,4 +1,4 @@
-"""Reviews that between them show every shape a hook has to cope with. All are dry runs about pods that do not exist."""
+"""Sample reviews that cover the cases a hook must handle. All are dry runs about pods that do not exist."""
 
 from datetime import datetime, timedelta
 
@@ -6,7 +6,7 @@ from hooks.models import OUT_OF_SERVICE, Cluster, Group, Node, Owner, Pod, Revie
 
 
 def sample_reviews(now: datetime) -> dict[str, Review]:
-    """By a few words that describe each."""
+    """The samples, keyed by a short description."""
     since = now - timedelta(minutes=5)
     unreachable = Taint(key="node.kubernetes.io/unreachable", since=since)
     out_of_service = Taint(key=OUT_OF_SERVICE, value="nodeshutdown", since=now)

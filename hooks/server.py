@@ -1,6 +1,6 @@
-"""Serve one function as a hook. Only the function's own Answer is ever sent with status 200.
+"""Serves a Python function as an HTTP hook. A review gets status 200 only if the function returned an Answer.
 
-Credential files are followed as they rotate, with no restart.
+Rotated credential files take effect without a restart.
 """
 
 import hmac
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def serving(plugin: PluginHook, host: str, port: int, files: CredentialFiles) -> AsyncIterator[str]:
-    """Answer on `host` and `port` meanwhile. Yields the URL."""
+    """Serve on `host` and `port` while the context is open. Yields the URL."""
     tls = _tls_context(files)
     token_file = CredentialFiles(token=files.token)
     _required_authorization(token_file)
@@ -99,7 +99,7 @@ def _tls_context(files: CredentialFiles) -> ssl.SSLContext | None:
             if (found := files.read()) != loaded:
                 loaded, current = found, server_context(found)
         except HookError as error:
-            # A certificate and its key are seldom replaced in the same instant.
+            # During a rotation, the certificate and its key may briefly not match.
             log.warning("Keeping the previous certificate: %s", error)
         connection.context = current
 

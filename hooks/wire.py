@@ -1,4 +1,4 @@
-"""Reviews to bytes, and replies to answers, with no I/O. Only a 200 that says "approve" unambiguously approves."""
+"""Encodes reviews and parses responses, with no I/O. An approval needs status 200 and an unambiguous "approve"."""
 
 import json
 import zlib
@@ -15,7 +15,7 @@ MAX_ANSWER_BYTES = 64 * 1024
 
 @dataclass(frozen=True, repr=False)
 class Reply:
-    """What a service sent back. Reading stops as soon as the body is known to be too long."""
+    """A hook's HTTP response. The body is cut short once it is known to exceed MAX_ANSWER_BYTES."""
 
     status: int
     content_encoding: str
@@ -32,7 +32,7 @@ def read_answer(reply: Reply, format: Format) -> Answer:
 
 
 def read_fields(reply: Reply, format: Format) -> dict[str, Any]:
-    """The answer's JSON object, which has a valid decision, or a HookError that says what is wrong."""
+    """Return the answer's JSON object, with a valid `decision`, or raise a HookError that says what is wrong."""
     if 300 <= reply.status < 400:
         raise HookError(f"the hook answered with a redirect (status {reply.status}), which is never followed")
     if reply.status == 429:
@@ -74,7 +74,7 @@ def _json_object(body: bytes) -> dict[str, Any]:
     if not body.strip():
         raise HookError("the hook's answer is empty")
     try:
-        # Python refuses an integer of thousands of digits, but not a float.
+        # Parse integers as floats, because Python refuses an int of thousands of digits.
         document = json.loads(
             body.decode("utf-8-sig", errors="replace"),
             object_pairs_hook=_dict_preferring_veto,
@@ -89,7 +89,11 @@ def _json_object(body: bytes) -> dict[str, Any]:
 
 
 def _dict_preferring_veto(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """JSON lets a key repeat. Where repeats of a deciding key disagree, a veto stands and nothing else does."""
+    """Build a JSON object whose keys may repeat.
+
+    If `decision` or `result` repeats with different values, a veto wins. Without a veto the value becomes None, which
+    makes the answer invalid.
+    """
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in ("decision", "result") and key in fields and fields[key] != value:

@@ -1,4 +1,4 @@
-"""Threads and event loops for code that may never return. They are bounded in number, and never delay exit."""
+"""Threads and event loops for plugin code, which may never return. They are limited in number and never delay exit."""
 
 import asyncio
 import contextlib
@@ -12,7 +12,7 @@ from hooks.errors import HookError, NotReached
 
 MAX_THREADS = 128
 
-# A loop that takes longer than this to notice a timeout is taken to be inside a blocking call.
+# A loop that has not run the callback from `probe` within this time is taken to be in a blocking call.
 _BLOCKED_SECONDS = 0.25
 
 _P = ParamSpec("_P")
@@ -20,7 +20,10 @@ _T = TypeVar("_T")
 
 
 class DaemonThreads(ThreadPoolExecutor):
-    """A thread for each call. Python would wait at exit for those of the base class, which asyncio insists on."""
+    """An executor that starts a daemon thread for each call, because Python waits at exit for a pool's threads.
+
+    It subclasses ThreadPoolExecutor only because asyncio accepts no other type as a default executor.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -49,7 +52,7 @@ class DaemonThreads(ThreadPoolExecutor):
 
 
 class BackgroundLoop:
-    """An event loop on one of `threads`, which also serve its `asyncio.to_thread`."""
+    """An event loop that runs on one of `threads`. Its `asyncio.to_thread` calls use `threads` too."""
 
     def __init__(self, threads: DaemonThreads) -> None:
         self._loop = asyncio.new_event_loop()
@@ -75,14 +78,14 @@ class BackgroundLoop:
         return future
 
     def probe(self) -> None:
-        """Start finding out whether the loop still turns."""
+        """Schedule a callback on the loop. If it does not run soon, `is_blocked` becomes true."""
         if self._probed_at is None:
             self._probed_at = time.monotonic()
             self._loop.call_soon_threadsafe(self._answer_probe)
 
     def stop(self) -> None:
         for future in self._pending.copy():
-            future.cancel()  # Now, since cancelling one after its loop has closed logs a traceback.
+            future.cancel()  # Cancel now: doing so after the loop has closed logs a traceback.
         self._loop.call_soon_threadsafe(self._stop)
 
     def _answer_probe(self) -> None:
@@ -96,7 +99,7 @@ class BackgroundLoop:
 
     def _run(self) -> None:
         while not self._stopped:
-            # asyncio lets these two out of any task, and they would end the loop for every later call.
+            # If a task raises one of these, asyncio stops the loop. Restart it, since later calls need it.
             with contextlib.suppress(SystemExit, KeyboardInterrupt):
                 self._loop.run_forever()
         self._loop.close()

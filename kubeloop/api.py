@@ -1,6 +1,6 @@
-"""Requests to the API server: bounded in number and time, and fenced so that only a leader writes.
+"""The API server client. It limits how many requests run and for how long, and lets only the leader write.
 
-Nothing is retried here. Whoever asked must decide afresh whether the request is still right.
+It retries nothing: after a failure, the caller must decide again whether its request is still right.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ CONCURRENCY = 64
 _PAGE_SIZE = 500
 _READ_SECONDS = 10.0
 _LIST_AND_WRITE_SECONDS = 35.0
-"""For lists, and for writes, which an admission webhook may hold for 30 s."""
+"""Lists can be large, and an admission webhook may hold a write for 30 s."""
 _LONGEST_PAUSE_SECONDS = 60.0
 
 
@@ -41,7 +41,7 @@ class Page(msgspec.Struct):
 
 
 def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
-    """An answer as `view`. Resource versions arrive as strings and may be declared as integers."""
+    """Decode a response body as `view`. Decoding is lax, so a view may declare resourceVersion, a string, as an int."""
     try:
         return at_any_depth(lambda text: msgspec.json.decode(text, type=view, strict=False), raw)
     except msgspec.DecodeError as error:
@@ -49,8 +49,14 @@ def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
 
 
 def _proves_connectivity(request: Request, status: int) -> bool:
-    """Whether the answer needed etcd. Without it, a server still reads its cache, refuses, and lacks a resource."""
-    if request.reserved:  # Always about one Lease. A server that says 5xx or 429 turns the kubelets away as well.
+    """Whether this response shows that both the API server and etcd work.
+
+    Without etcd, an API server can still answer a list from its watch cache (one that names a resourceVersion), deny a
+    request, and return 404 for a resource that is not installed. So those responses prove nothing.
+    """
+    # A reserved request reads or writes one Lease, so a 404 or 409 counts too. A 5xx or 429 does not: the kubelets'
+    # Lease renewals are then failing as well.
+    if request.reserved:
         return status < 500 and status != 429
     return 200 <= status < 300 and "resourceVersion" not in request.params
 
@@ -63,11 +69,11 @@ class Api:
         self.clock = clock
         self.connectivity = Connectivity(clock)
         self.may_write: Callable[[], bool] = lambda: False
-        """The fence. It stays shut on a standby, in a dry run and in the commands for people."""
+        """The write guard: true only while this process leads. Always false in a dry run and in the subcommands."""
         self.restore_checks: list[asyncio.Event] = []
-        """Writes wait for these. A watch clears its own while it has yet to rule out a restore of etcd."""
+        """Writes wait until all are set. An interrupted watch clears its own until it rules out a restore of etcd."""
         self.restored = asyncio.Event()
-        """Set once etcd is known to have been restored from a backup. Nothing learned before can be trusted."""
+        """Set once etcd is known to have been restored from a backup. Every cache is then invalid."""
         self._in_flight = asyncio.Semaphore(CONCURRENCY)
         self._rate_limit = TokenBucket(qps, burst or max(1, round(qps))) if qps > 0 else None
         self._paused_until = 0.0
@@ -76,7 +82,11 @@ class Api:
         )
 
     def report_restore(self, path: str, *, seen: int, found: int) -> NoReturn:
-        """Stop all writes, and have the runtime start afresh. Raises ApiError, so that the answer is not used."""
+        """Report that a resourceVersion went back from `seen` to `found`, which means that etcd was restored.
+
+        This stops all writes and makes the runtime start afresh. It raises ApiError, so that the caller does not use
+        the response.
+        """
         if not self.restored.is_set():
             log.warning(
                 "resource versions went back, as after a restore of etcd, so starting afresh",
@@ -102,9 +112,9 @@ class Api:
             raise
 
     async def pages(self, path: str, params: Mapping[str, str] | None = None) -> AsyncIterator[Page]:
-        """One list, a page at a time. It is a consistent read unless `params` names a version."""
+        """List a resource, a page at a time. It is a consistent read unless `params` has a resourceVersion."""
         query = dict(params or {})
-        # With both a version and a limit, older servers pass over their cache and scan etcd.
+        # Given both a resourceVersion and a limit, older API servers bypass their watch cache and scan etcd.
         if "resourceVersion" not in query:
             query["limit"] = str(_PAGE_SIZE)
         while True:
@@ -133,7 +143,11 @@ class Api:
         content_type: str | None = None,
         params: Mapping[str, str] | None = None,
     ) -> bytes:
-        """Raises Withheld unless the fence and `guard` both agree at the last moment before sending."""
+        """Send a write, or raise Withheld if the write guard or the caller's `guard` forbids it.
+
+        Both are checked again once a connection is ready, because the Lease can expire, or the reason for the write can
+        go away, while the request waits.
+        """
 
         def check() -> None:
             if not self.may_write():
@@ -151,7 +165,7 @@ class Api:
         return await self.send(request, _LIST_AND_WRITE_SECONDS)
 
     async def send(self, request: Request, timeout: float) -> bytes:
-        """Any request, unfenced. A reserved one waits for no limit."""
+        """Send any request, without the write guard. A reserved one skips the rate and concurrency limits."""
         if request.reserved:
             return await self._exchange(request, timeout)
         if self._rate_limit:
@@ -182,7 +196,8 @@ class Api:
         if 200 <= response.status < 300:
             return response.body
         failure = ApiError.from_body(response.status, response.body)
-        # A 429 from a disruption budget, which gives causes, or from a webhook is about one object and not about load.
+        # A 429 usually means overload, so all requests but the reserved ones pause. A 429 from a PodDisruptionBudget
+        # (which has `causes`) or from an admission webhook concerns only one object.
         if response.status == 429 and not (failure.causes or failure.is_webhook_denial):
             pause = min(response.retry_after or 1, _LONGEST_PAUSE_SECONDS)
             self._paused_until = max(self._paused_until, self.clock.now() + pause)

@@ -1,7 +1,8 @@
-"""One monotonic time line, and its relation to the API server's calendar.
+"""Monotonic time, and its conversion to and from the API server's wall clock.
 
-Every wait and deadline uses `now`, which never steps. Timestamps that are stored, or that the API server wrote,
-are converted on the server's calendar rather than this host's, so two replicas with wrong clocks still agree.
+Every wait and deadline is a `moment`: a value of `Clock.now`, which never jumps. A `wall` time is a Unix timestamp,
+such as one that we store or that the API server wrote. Conversions follow the API server's clock, learned from its
+`Date` headers, so two replicas agree even if their hosts' clocks are wrong.
 """
 
 import asyncio
@@ -11,13 +12,14 @@ from datetime import UTC, datetime
 
 class Clock:
     def __init__(self, wall: float) -> None:
-        """`wall` is this host's idea of the Unix time, used until the server shows it to be wrong."""
+        """`wall` is this host's Unix time. It is used until a `Date` header contradicts it."""
         self.now = asyncio.get_running_loop().time
         self._offset = wall - self.now()
+        """The best estimate of the API server's wall time minus our monotonic time."""
         self._offset_bounds: tuple[float, float] | None = None
-        """What the `Date` headers prove of the offset. They count whole seconds, so a host can be wrong unnoticed."""
+        """The range in which the true offset lies. `Date` counts whole seconds, so one header leaves a second open."""
         self._lowest_past_offset = math.inf
-        """Of the bounds that the server has since contradicted."""
+        """The lowest offset that was possible before the API server's clock stepped, if it ever did."""
 
     def wall(self) -> float:
         return self.now() + self._offset
@@ -30,18 +32,22 @@ class Clock:
 
     @property
     def uncertainty_seconds(self) -> float:
+        """How far the estimate of the API server's clock may be off."""
         return self._offset_bounds[1] - self._offset_bounds[0] if self._offset_bounds else math.inf
 
     def latest_wall(self, moment: float) -> float:
-        """The last timestamp that a moment can have."""
+        """Like `to_wall`, but the latest possible result, so that a deadline counted from it is never early."""
         return moment + (self._offset_bounds[1] if self._offset_bounds else self._offset)
 
     def latest(self, wall: float) -> float:
-        """The last moment that a timestamp can mean. It may date from before the server's clock stepped forward."""
+        """Like `from_wall`, but the latest possible result, so that a deadline counted from it is never early.
+
+        It allows for a timestamp that was written before the API server's clock stepped forward.
+        """
         return wall - min(self._offset_bounds[0] if self._offset_bounds else self._offset, self._lowest_past_offset)
 
     def calibrate(self, date: float, *, sent: float, received: float) -> None:
-        """Take in a `Date` header, and move as little as it takes to agree with it."""
+        """Narrow the offset with a response's `Date` header, and move the estimate only as far as that requires."""
         low, high = date - received, date + 1 - sent
         self._offset = min(max(self._offset, low), high)
         if self._offset_bounds and (low > self._offset_bounds[1] or high < self._offset_bounds[0]):
@@ -52,22 +58,22 @@ class Clock:
 
 
 class DisplayClock(Clock):
-    """For a command, which acts on no time: it takes the best guess, and not the safest."""
+    """The subcommands' clock. They only display times, so `latest` gives the best estimate and not the safest."""
 
     def latest(self, wall: float) -> float:
         return self.from_wall(wall)
 
 
 def timestamp(wall: float) -> str:
-    """As a Kubernetes Time: whole seconds."""
+    """Format as a Kubernetes Time, which has whole seconds."""
     return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 def micro_timestamp(wall: float) -> str:
-    """As a Kubernetes MicroTime: exactly six fractional digits."""
+    """Format as a Kubernetes MicroTime, which has exactly six fractional digits."""
     return datetime.fromtimestamp(wall, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def parse_timestamp(text: str) -> float:
-    """Kubernetes also admits the year 0, which Python lacks. The year 4 has the same days."""
+    """To Unix time. Kubernetes accepts the year 0 and Python does not, so it is read as 4, also a leap year."""
     return datetime.fromisoformat("0004" + text[4:] if text.startswith("0000") else text).timestamp()

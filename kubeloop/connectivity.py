@@ -1,4 +1,8 @@
-"""Tells an outage from a routine reconnect, so that time we could not observe is never taken as evidence."""
+"""Detects outages of the API server: 10 s or more without a response that shows it to be working.
+
+Kubelets may be unable to report during an outage, so the controllers must not count that time against a node. A shorter
+gap, such as a routine reconnect, is ignored.
+"""
 
 from collections.abc import Callable
 
@@ -9,7 +13,7 @@ log = Log(__name__)
 
 LOST_AFTER_SECONDS = 10.0
 PROBE_SECONDS = 3.0
-"""The runtime asks something at least this often."""
+"""The runtime sends a probe request if nothing has been answered for this long."""
 
 
 class Connectivity:
@@ -18,10 +22,10 @@ class Connectivity:
         self.answered_at = clock.now()
         self._unanswered_since: float | None = None
         self.on_regained: list[Callable[[], None]] = []
-        """Called before the answer that ends an outage reaches whoever asked."""
+        """Callbacks for the end of an outage. They run before the response that ended it reaches its caller."""
 
     def _unanswered_seconds(self) -> float:
-        """How long we have gone unanswered. Time for which this process was frozen counts too."""
+        """Time since the first unanswered request, or since a probe was due, which covers a frozen process too."""
         since = self.answered_at + PROBE_SECONDS
         if self._unanswered_since is not None:
             since = min(since, self._unanswered_since)
@@ -37,6 +41,7 @@ class Connectivity:
         self.report_gap(seconds)
 
     def report_gap(self, seconds: float) -> None:
+        """Report that the API server works again after `seconds`. If that was an outage, run `on_regained`."""
         if seconds >= LOST_AFTER_SECONDS:
             log.warning("regained contact with the API server", silent_seconds=round(seconds, 1))
             for callback in self.on_regained:

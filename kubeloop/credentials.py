@@ -27,11 +27,11 @@ class Credentials:
     server_name: str | None
     proxy: str | None = field(repr=False)
     certificates: tuple[bytes, ...] = field(repr=False)
-    """What the files held, so that a rotation in place compares as a change."""
+    """The contents of the three files, so that a certificate rotated at the same path makes Credentials unequal."""
 
     def ssl_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.ca_file)
-        # Many clusters' own authorities lack extensions that Python 3.13 demands and Go does not.
+        # Many cluster CAs lack X.509 extensions that Python 3.13 requires and Go does not.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self.cert_file:
             context.load_cert_chain(self.cert_file, self.key_file)
@@ -46,7 +46,7 @@ def default_namespace() -> str:
 
 
 async def load_credentials(kubeconfig: str | None, context: str | None) -> Credentials:
-    """From the flag, then `KUBECONFIG`, then the pod's service account, then `~/.kube/config`."""
+    """Use the first of `--kubeconfig`, `KUBECONFIG`, the pod's service account and `~/.kube/config`."""
     paths = kubeconfig or os.environ.get("KUBECONFIG")
     in_cluster = not paths and "KUBERNETES_SERVICE_HOST" in os.environ
     paths = paths or "~/.kube/config"
@@ -68,7 +68,7 @@ async def load_credentials(kubeconfig: str | None, context: str | None) -> Crede
         # The parser's own message quotes the line, which may be a token.
         line = f" at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
         raise Fatal(f"{source} is not valid YAML{line}; mend it or pass another with --kubeconfig") from error
-    except Exception as error:  # The loader lets out whatever a malformed file trips over.
+    except Exception as error:  # On a malformed kubeconfig, the loader can raise any exception.
         cause = error if isinstance(error, config.ConfigException | OSError | ValueError) else "it is not a kubeconfig"
         raise Fatal(f"cannot use {source}: {cause}; check --kubeconfig and --context") from error
     finally:
@@ -98,7 +98,7 @@ def _from_configuration(found: Configuration) -> Credentials:
 
 
 class _LoggedErrors(logging.Handler):
-    """The loader only logs a failed exec plugin, and would go on without credentials."""
+    """Collects the kubeconfig loader's errors. If an exec plugin fails, it only logs, and returns no credentials."""
 
     def __init__(self) -> None:
         super().__init__(logging.ERROR)

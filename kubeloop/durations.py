@@ -11,13 +11,13 @@ LONGEST_SECONDS = 9_223_372_036
 
 
 def parse_duration(text: str) -> float:
-    """Seconds, or a ValueError that says how to write it."""
+    """Parse a duration into seconds. The ValueError for a bad one says how to write it."""
     text = text.strip()
     if not re.match(PATTERN, text):
         raise ValueError(f"{text[:40]!r} is not a duration; use units h, m, s or ms and no sign, as in 90s or 1h30m")
     try:
         seconds: float = durationpy.from_str(text).total_seconds()
-    except ValueError:  # The form is right, so it overflowed.
+    except ValueError:  # The syntax matched PATTERN, so this is an overflow.
         seconds = math.inf
     if seconds > LONGEST_SECONDS:
         raise ValueError(f"{text[:40]!r} is too long; the limit is 2562047h")

@@ -1,8 +1,8 @@
 """Leader election on a Lease, compatible with client-go's.
 
-A candidate takes a Lease only after seeing it unchanged for its whole duration, on the candidate's own clock. A
-leader may write only until the renew deadline has passed since it *sent* its last successful renewal. That is a
-comparison made before each write, so it holds after a SIGSTOP or a hung renewal as well.
+A candidate takes over a Lease only after seeing it unchanged for the whole lease duration, on the candidate's own
+clock. A leader may write only until the renew deadline has passed since it *sent* its last successful renewal. The
+write guard checks that deadline (`is_leading`) before each write, so it holds even after a SIGSTOP or a hung renewal.
 """
 
 import asyncio
@@ -64,16 +64,18 @@ class Election:
         self._path = lease_path(namespace, name)
         self._lease: Lease | None = None
         self._observed_at = self._now()
+        """When we last saw the Lease change. It expires one lease duration later."""
         self._leads_until = -math.inf
         self._last_logged_error = ""
         self._was_unavailable = False
-        """Since the Lease last changed, or an outage was last seen to end."""
+        """Whether an attempt got no response, a 429 or a 5xx since the Lease last changed or an outage last ended."""
         api.connectivity.on_regained.append(self._reset_unavailable)
 
     def is_leading(self) -> bool:
         return self._now() < self._leads_until
 
     async def acquire(self) -> None:
+        """Return once this process leads."""
         while not await self._try_acquire_or_renew(read_first=True):
             pause = self._timing.retry_period * random.uniform(1, 1.2)
             if 0 < (until_expiry := self._expires_at() - self._now()) < pause:
@@ -81,7 +83,7 @@ class Election:
             await asyncio.sleep(pause)
 
     async def hold(self) -> None:
-        """Renew for as long as we lead, and return as soon as we do not."""
+        """Keep renewing the Lease, and return as soon as leadership is lost."""
         renewed = True
         while self.is_leading():
             try:
@@ -93,13 +95,13 @@ class Election:
         self._leads_until = -math.inf
 
     async def release(self) -> None:
-        """Let a standby take over at once. Call it only when all work has stopped."""
+        """Give up the Lease, so that a standby takes over at once. Call it only when all work has stopped."""
         self._leads_until = -math.inf
         if self._lease is None or self._lease.spec.holder_identity != self._identity:
             return
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                await self._read()  # A renewal that was cancelled may still have landed.
+                await self._read()  # A cancelled renewal may still have changed the resourceVersion.
                 if self._lease and self._lease.spec.holder_identity == self._identity:
                     spec = msgspec.structs.replace(self._lease.spec, holder_identity="", lease_duration_seconds=1)
                     await self._send("PUT", self._path, Lease(self._lease.metadata, spec))
@@ -154,7 +156,8 @@ class Election:
             if error.status != 404:
                 raise
             if self._lease and self._lease.metadata:
-                # The holder of a deleted Lease goes on writing until it notices, so remember it and wait it out.
+                # The Lease was deleted, but its holder goes on writing until it notices. So keep the spec and wait for
+                # it to expire. The empty metadata makes the next write a create.
                 self._lease, self._observed_at = Lease({}, self._lease.spec), self._now()
 
     async def _send(self, method: str, path: str, lease: Lease | None) -> None:
@@ -163,9 +166,9 @@ class Election:
         if self._lease and answer.version < self._lease.version:
             self._api.report_restore(self._path, seen=self._lease.version, found=answer.version)
         if self._lease is None or answer.spec != self._lease.spec:
-            if (
-                self._was_unavailable
-            ):  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
+            if self._was_unavailable:
+                # The Lease could not be written since it last changed, so kubelets could not renew theirs either. That
+                # is an outage even if reads worked throughout, as they do when etcd is full.
                 self._api.connectivity.report_gap(self._now() - self._observed_at)
             self._observed_at, self._was_unavailable = self._now(), False
         self._lease = answer

@@ -1,4 +1,4 @@
-"""The errors that leave this package. Those of the libraries underneath do not."""
+"""The errors that this package raises. Errors of the libraries underneath are converted to these."""
 
 import msgspec
 
@@ -8,6 +8,8 @@ class Fatal(Exception):
 
 
 class Cause(msgspec.Struct, frozen=True):
+    """One of a Status object's `details.causes`."""
+
     reason: str = ""
     message: str = ""
 
@@ -33,7 +35,7 @@ class ApiError(Exception):
 
     @classmethod
     def from_body(cls, status: int, body: bytes) -> "ApiError":
-        """Read a Status object. An error inside a watch has no HTTP status of its own: pass 0."""
+        """Parse a Status object. For a watch's ERROR event, pass 0 as `status` to use the object's own code."""
         try:
             parsed = msgspec.json.decode(body, type=_Status)
         except (msgspec.DecodeError, RecursionError):
@@ -42,30 +44,31 @@ class ApiError(Exception):
 
     @property
     def is_unavailable(self) -> bool:
-        """The server did not answer, or could not serve us. It says nothing about the object."""
+        """The API server did not answer, or is overloaded or failing. This says nothing about the object."""
         return self.status in (0, 429) or self.status >= 500
 
     @property
     def is_webhook_denial(self) -> bool:
-        """An admission webhook said no. It chooses the status, so that can be 403, 409 or 429 as well."""
+        """An admission webhook denied the request. It chooses the HTTP status, which can be 403, 409 or 429 too."""
         return self.message.startswith("admission webhook ")
 
     @property
     def is_over_quota(self) -> bool:
-        """A ResourceQuota refuses with 403, as a missing permission does."""
+        """A ResourceQuota refused the request. Only the message tells this 403 from a missing permission."""
         return self.status == 403 and " quota: " in self.message
 
     @property
     def is_version_too_large(self) -> bool:
+        """The request named a resourceVersion that the API server has not reached."""
         return any(cause.reason == "ResourceVersionTooLarge" for cause in self.causes)
 
 
 class Untrusted(ApiError):
-    """The server's certificate failed verification, which waiting will not cure."""
+    """The API server's certificate failed verification, so retrying will not help."""
 
 
 class Withheld(ApiError):
-    """A write was never sent, because we no longer lead or its caller's guard said no."""
+    """A write was never sent: this process does not lead, etcd may have been restored, or its `guard` said no."""
 
     def __init__(self, message: str) -> None:
         super().__init__(0, message)

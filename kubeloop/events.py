@@ -1,4 +1,7 @@
-"""Kubernetes events, best effort: repeats are folded into a count, floods are dropped, and work never waits."""
+"""Records Kubernetes events in the background, best effort, so that the caller never waits.
+
+As in client-go, a repeat raises the first event's `count`, and events over a rate limit are dropped.
+"""
 
 import asyncio
 import contextlib
@@ -34,6 +37,8 @@ class _Key(NamedTuple):
 
 @dataclass(slots=True)
 class _Series:
+    """One Event object, which stands for every repeat of a `_Key`."""
+
     name: str
     first: float
     last: float = 0.0
@@ -44,7 +49,10 @@ class _Series:
 
 class Recorder:
     def __init__(self, api: Api, *, source: str, reporter: str, identity: str) -> None:
-        """`source` is the built-in's component name, which dashboards filter on. `reporter` says that it was us."""
+        """`source` fills `source.component`, and `reporter` fills `reportingComponent`.
+
+        `source` is the built-in controller's name, because dashboards filter on it. `reporter` is our own.
+        """
         self._api = api
         self._origin = {"source": {"component": source}, "reportingComponent": reporter, "reportingInstance": identity}
         self._unsent: dict[_Key, _Series] = {}
@@ -55,7 +63,7 @@ class Recorder:
         self._logged_forbidden = False
 
     def record(self, about: Reference, type_: Literal["Normal", "Warning"], reason: str, message: str) -> None:
-        """Does nothing unless this process may write."""
+        """Queue an event. It is dropped unless this process may write."""
         if not self._api.may_write() or len(self._unsent) >= _MAX_UNSENT or not self._take_token(about.uid, reason):
             return
         wall = self._api.clock.wall()
@@ -73,12 +81,14 @@ class Recorder:
         await self._queue.run(self._send, workers=_WORKERS)
 
     async def flush(self, seconds: float) -> None:
+        """Wait at most `seconds` for the queued events to be sent."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while len(self._queue):
                     await asyncio.sleep(0.02)
 
     def _take_token(self, uid: str, reason: str) -> bool:
+        """Apply the rate limit for this object and reason. False means that the event must be dropped."""
         now = self._api.clock.now()
         bucket = self._rate_limits.pop((uid, reason), None) or TokenBucket(1 / _REFILL_SECONDS, _BURST)
         self._rate_limits[uid, reason] = bucket
@@ -96,7 +106,9 @@ class Recorder:
             await self._write(key, series)
         except ApiError as error:
             series.failures += 1
-            if error.status in (404, 409):  # It has expired, or an unanswered try did create it.
+            # 404: the Event has expired, so create it again. 409: an earlier POST that got no response did create it,
+            # so patch it.
+            if error.status in (404, 409):
                 series.created = error.status == 409
             is_transient = error.status in (404, 409) or error.is_unavailable
             if is_transient and series.failures < _TRIES and not isinstance(error, Withheld):

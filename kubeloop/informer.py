@@ -1,4 +1,4 @@
-"""A cache, by name, of every object of a cluster-wide resource or of one namespace's."""
+"""A cache of one resource's objects, by name. The resource must be cluster-scoped, or limited to one namespace."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -32,10 +32,12 @@ class Informer(Generic[T]):
         optional: bool = False,
         guards_writes: bool = True,
     ) -> None:
-        """`on_change(old, new)` runs with `items` already updated. The two may differ in UID.
+        """`on_change(old, new)` is called after `items` is updated. If an object was recreated, their UIDs differ.
 
-        After a list it runs for every object, changed or not, with `relisting` set. An `optional` resource may not
-        be installed: a 404, and nothing else, then means that there are none.
+        After a list it is called for every object, changed or not, while `relisting` is true.
+
+        An `optional` resource, such as a CRD's, need not be installed: a 404 then means that there are no objects. Any
+        other error is still an error. For `guards_writes`, see `Watch`.
         """
         self._parse = Parser(parse, path)
         self._on_change = on_change
@@ -53,7 +55,10 @@ class Informer(Generic[T]):
         await self.watch.run()
 
     async def read(self) -> tuple[dict[str, T], int | None]:
-        """The objects and their version straight from the API server, leaving the cache as it is."""
+        """List from the API server, without touching the cache.
+
+        Returns the objects and the list's resourceVersion, which is None if an optional resource is not installed.
+        """
         try:
             return await self._parse.collect(self.watch.pages(), key=lambda item: item.name)
         except ApiError as error:
@@ -64,7 +69,7 @@ class Informer(Generic[T]):
     async def _relist(self) -> int | None:
         items, version = await self.read()
         old = dict(self.items)
-        self.items.clear()  # In place, so that whoever holds the dictionary sees the new list.
+        self.items.clear()  # In place, because callers keep references to this dict.
         self.items.update(items)
         self.installed = version is not None
         self.relisting = True

@@ -1,4 +1,4 @@
-"""Logs are a fixed message plus fields, one line each, as text or JSON. A field can never start a second line."""
+"""Structured logging, as text or JSON: a fixed message plus fields, escaped so that each record is one line."""
 
 import json
 import logging

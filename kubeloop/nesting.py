@@ -15,7 +15,7 @@ T = TypeVar("T")
 _MAX_DEPTH = 100
 """Far deeper than any field that we read."""
 _NEXT_BRACKET = re.compile(rb'(?:[^"\[\]{}]++|"(?:[^"\\]++|\\.?)*+"?)*+(?:(?P<open>[\[{])|(?P<close>[\]}])|\Z)')
-"""Passes over strings, since a bracket inside one does not count."""
+"""Matches up to the next bracket that is not inside a JSON string."""
 
 
 def shallow(text: bytes) -> bytes:
@@ -35,7 +35,7 @@ def shallow(text: bytes) -> bytes:
 
 
 def at_any_depth(parse: Callable[[msgspec.Raw], T], raw: bytes | msgspec.Raw) -> T:
-    """`parse(raw)`. Only JSON that proves too deep pays for `shallow`."""
+    """Call `parse(raw)`. If the JSON is too deep, call it again on `shallow(raw)`, which is too slow to use always."""
     try:
         return parse(msgspec.Raw(raw))
     except RecursionError:

@@ -1,7 +1,8 @@
-"""The pods of the few nodes that need attention, and no others.
+"""A cache of the pods on chosen nodes only, such as the tainted ones.
 
-A node's pods are listed when it is first tracked, and one cluster-wide watch with no initial list keeps them current.
-Events for other nodes are dropped undecoded, so memory follows the trouble and not the size of the cluster.
+A node's pods are listed when it is first tracked. One cluster-wide pod watch, with no initial list, keeps them current.
+Events for other nodes are dropped after decoding only their header, so memory grows with the number of tracked nodes
+and not with the size of the cluster.
 """
 
 import asyncio
@@ -24,7 +25,7 @@ log = Log(__name__)
 _PODS = resource_path("pods")
 _CONCURRENT_LISTS = 4
 _NO_NODE = "spec.nodeName=-"
-"""No node can have this name."""
+"""A field selector that matches no pod, since "-" is not a valid node name."""
 
 
 class BoundPod(Protocol):
@@ -43,16 +44,18 @@ T = TypeVar("T", bound=BoundPod)
 class _TrackedNode(Generic[T]):
     pods: dict[str, T] = field(default_factory=dict)
     listed_version: int | None = None
+    """The resourceVersion of the node's last list. Watch events up to it are already reflected in `pods`."""
     listed_generation: int | None = None
+    """The watch generation in which that list was made."""
     backlog: list[tuple[str, int, T | None]] | None = None
-    """Events that arrived while a list was in flight."""
+    """Watch events that arrived during a list, as (UID, resourceVersion, pod or None if deleted), to replay on it."""
 
 
 class NodePods(Generic[T]):
     def __init__(
         self, api: Api, parse: Callable[[msgspec.Raw], T], on_change: Callable[[T | None, T | None], None]
     ) -> None:
-        """`on_change(old, new)` is about one UID. It does not run for the pods of a node that is untracked."""
+        """In `on_change(old, new)`, both pods have the same UID. It is called only for the pods of tracked nodes."""
         self._api = api
         self._parse = Parser(parse, _PODS)
         self._on_change = on_change
@@ -60,12 +63,13 @@ class NodePods(Generic[T]):
         self._lists: WorkQueue[str] = WorkQueue(api.clock)
         self._watch_started = asyncio.Event()
         self._watch_generation = 0
+        """Goes up when the watch restarts instead of resuming. Events are then lost, so earlier lists are stale."""
         self._interruptions = 0
         self.watch = Watch(api, _PODS, relist=self._restart_watch, apply=self._apply, is_busy=True)
         self.watch.on_connected = self._connected
         self.on_listed: Callable[[str], None] = lambda node: None
         self.on_event: Callable[[Change], None] = lambda change: None
-        """Sees every event first, whatever its node."""
+        """Called with every watch event before the cache is updated, even if the pod's node is not tracked."""
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -74,6 +78,7 @@ class NodePods(Generic[T]):
             await self._lists.run(self._list, workers=_CONCURRENT_LISTS)
 
     async def wait_following(self) -> None:
+        """Wait until the watch has a resourceVersion to start from."""
         await self._watch_started.wait()
 
     @property
@@ -90,7 +95,7 @@ class NodePods(Generic[T]):
         self._lists.forget(node)
 
     def relist(self, node: str) -> None:
-        """For an owner that has found the node's pods out of date, as they are behind a stalled watch."""
+        """List the node's pods again. Call it when they prove to be stale, as they are while the watch is stalled."""
         if node in self._nodes:
             self._lists.add(node)
 
@@ -98,15 +103,15 @@ class NodePods(Generic[T]):
         return node in self._nodes and self._nodes[node].listed_version is not None
 
     def is_current(self, node: str) -> bool:
-        """Whether it has been listed since the watch last lost events."""
+        """Whether the node's pods have been listed since the watch last lost events."""
         return node in self._nodes and self._nodes[node].listed_generation == self._watch_generation
 
     def on(self, node: str) -> Mapping[str, T]:
-        """By UID."""
+        """The node's cached pods, by UID."""
         return self._nodes[node].pods if node in self._nodes else {}
 
     def offer(self, pod: T) -> None:
-        """Take a known pod from a read or a write's answer, which can be ahead of the watch."""
+        """Update a cached pod from the response to a GET or a write, which can be newer than the watch."""
         if pod.uid in self.on(pod.node):
             self._put(self._nodes[pod.node], pod.uid, pod.version, pod)
 
@@ -116,7 +121,8 @@ class NodePods(Generic[T]):
             self._put(self._nodes[pod.node], pod.uid, known.version, None)
 
     async def _restart_watch(self) -> int:
-        # A list from the server's cache that matches nothing is the cheap way to a version that the cache has reached.
+        # The watch needs a resourceVersion to start from. The cheapest source is a list that matches no pod, served
+        # from the API server's watch cache.
         query = {"fieldSelector": _NO_NODE, "resourceVersion": "0"}
         [version] = [page.metadata.version async for page in self._api.pages(_PODS, query)]
         self._watch_generation += 1
@@ -125,7 +131,7 @@ class NodePods(Generic[T]):
         return version
 
     def _connected(self) -> None:
-        # etcd may have been restored from a backup during an interruption, and only a list can tell.
+        # etcd may have been restored while the watch was interrupted. `_read` detects that, so list every node again.
         if self._interruptions != self.watch.interruptions:
             self._list_all()
 
@@ -149,7 +155,7 @@ class NodePods(Generic[T]):
         finally:
             tracked.backlog = None
         if generation != self._watch_generation or self._nodes.get(node) is not tracked:
-            return  # It is queued again, or no longer wanted.
+            return  # The watch restarted, which queued the node again, or the node was untracked.
         self._lists.succeeded(node)
         for uid, changed, pod in backlog:
             if changed <= version:
@@ -166,7 +172,10 @@ class NodePods(Generic[T]):
         self.on_listed(node)
 
     async def _read(self, node: str) -> tuple[dict[str, T], int]:
-        """A list that is no older than anything we have seen. If it shows older versions, etcd has been restored."""
+        """List the node's pods at a resourceVersion no older than any that we have seen.
+
+        If the list or one of its pods is older all the same, etcd has been restored.
+        """
         selector = {"fieldSelector": f"spec.nodeName={node}"}
         known = {uid: pod.version for uid, pod in self.on(node).items()}
         reached = max([self.watch.version, *known.values()])

@@ -1,4 +1,7 @@
-"""Small frozen views of API objects. Absent fields have defaults, and unknown ones are skipped unparsed."""
+"""Typed, frozen views of API objects. A view declares only the fields that we read, and the rest is not decoded.
+
+A field that is absent gets its default.
+"""
 
 import msgspec
 
@@ -9,13 +12,13 @@ LEASES = "coordination.k8s.io/v1"
 
 
 class View(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, gc=False):
-    """The base of every view. Views are trees, so the cycle collector need not know of them."""
+    """The base of every view. Views hold no reference cycles, so the garbage collector need not track them."""
 
 
 class Identity(View, frozen=True):
     """The part of `metadata` that every object has.
 
-    Versions of one resource are compared as integers, which every etcd-backed API server allows.
+    resourceVersions of one resource are compared as integers, which works on every etcd-backed API server.
     """
 
     name: str = ""
@@ -40,7 +43,7 @@ class Taint(View, frozen=True):
 
 
 class Reference(View, frozen=True):
-    """What an event is about."""
+    """An ObjectReference, for an event's `involvedObject`."""
 
     api_version: str
     kind: str

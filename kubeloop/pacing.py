@@ -11,7 +11,7 @@ from kubeloop.errors import ApiError
 
 
 class TokenBucket:
-    """Starts full. `rate` is tokens a second, and must be above zero."""
+    """A rate limiter that starts with `burst` tokens. `rate` is tokens a second, and must be above zero."""
 
     def __init__(self, rate: float, burst: int) -> None:
         self._interval = 1 / rate
@@ -28,16 +28,17 @@ class TokenBucket:
         return wait
 
     def refund(self) -> None:
+        """Give back a token that was reserved and not used."""
         self._empty_until -= self._interval
 
 
 def backoff(failures: int, *, first: float, longest: float) -> float:
-    """The pause after so many failures in a row: doubling, jittered, and never above `longest`."""
+    """Seconds to wait after `failures` failures in a row: exponential, with jitter, and at most `longest`."""
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
 
 
 def persistently(on_failure: Callable[[ApiError], None]) -> tenacity.AsyncRetrying:
-    """Call the result with a coroutine function, to repeat that until it raises no ApiError."""
+    """Retry on ApiError for ever, with backoff. Use it as `await persistently(on_failure)(async_function)`."""
 
     def report(state: tenacity.RetryCallState) -> None:
         if state.outcome and isinstance(error := state.outcome.exception(), ApiError):

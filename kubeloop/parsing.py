@@ -1,4 +1,4 @@
-"""An object that cannot be understood is reported and left alone, and never stops work on the others."""
+"""Parses the objects of lists and watches. One that fails is logged once and skipped, so it cannot block the rest."""
 
 from collections.abc import AsyncIterator, Callable
 from typing import Generic, TypeVar
@@ -56,6 +56,8 @@ def _name(raw: msgspec.Raw) -> str:
 
 
 class _Name(msgspec.Struct):
+    """Less than `Identity`, so that an object can be named in the log even if its other metadata is malformed."""
+
     name: str = ""
     namespace: str = ""
 

@@ -1,4 +1,4 @@
-"""Finds a missing permission at start, rather than in the middle of an outage."""
+"""Checks RBAC permissions at start, so that a missing one is not first noticed in the middle of an outage."""
 
 import asyncio
 from collections.abc import Sequence
@@ -32,13 +32,14 @@ class Permission(NamedTuple):
         return f"{self.verb} {resource}" + (f" in {self.namespace}" if self.namespace else "")
 
     def attributes(self) -> dict[str, str]:
-        """As an access review's `resourceAttributes`."""
+        """This permission as an access review's `resourceAttributes`."""
         resource, _, subresource = self.resource.partition("/")
         where = {"group": self.group.partition("/")[0], "namespace": self.namespace, "name": self.name}
         return {"verb": self.verb, "resource": resource, "subresource": subresource, **where}
 
 
 def permissions(verbs: str, resource: str, *, group: str = "", namespace: str = "", name: str = "") -> list[Permission]:
+    """One Permission for each of the space-separated `verbs`."""
     return [Permission(verb, resource, group, namespace, name) for verb in verbs.split()]
 
 
@@ -51,7 +52,10 @@ class _AccessReview(View, frozen=True):
 
 
 async def missing(api: Api, wanted: Sequence[Permission], *, read_only: bool = False) -> list[Permission]:
-    """Those of `wanted` that the caller lacks. `read_only` posts nothing, so it can only try the lists."""
+    """The permissions in `wanted` that our credentials lack.
+
+    A SelfSubjectAccessReview is a POST, so `read_only` sends none. It checks only the `list` permissions, by listing.
+    """
     check = _can_list if read_only else _is_allowed
     tried = [permission for permission in wanted if permission.verb == "list" or not read_only]
     answers = await asyncio.gather(*(check(api, permission) for permission in tried), return_exceptions=True)
@@ -72,7 +76,7 @@ async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) ->
 
     async def check() -> None:
         if await _access_problem(api, wanted, read_only):
-            # A server that is still starting denies everything, so only a ready one is believed.
+            # An API server that is still starting denies everything, so check again once it is ready.
             await _wait_ready(api)
             if problem := await _access_problem(api, wanted, read_only):
                 raise Fatal(problem)
@@ -81,6 +85,7 @@ async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) ->
 
 
 async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
+    """The error message for rejected credentials or missing permissions, or None if there is no problem."""
     try:
         lacking = await missing(api, wanted, read_only=read_only)
     except Untrusted as error:
@@ -94,6 +99,7 @@ async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: boo
 
 
 async def _wait_ready(api: Api) -> None:
+    """Raise ApiError, so that the caller retries, unless /readyz passes. If /readyz is closed to us, wait 2 s."""
     try:
         await api.get("/readyz")
     except ApiError as error:

@@ -1,4 +1,4 @@
-"""`/healthz`, `/readyz` and `/metrics`, served from the controller's own loop so that a stuck loop fails its probe."""
+"""Serves `/healthz`, `/readyz` and `/metrics` on the controller's event loop, so a stuck loop fails its probes."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ log = Log(__name__)
 
 @contextlib.asynccontextmanager
 async def serving(current: Callable[[], Runtime], host: str, port: int) -> AsyncIterator[None]:
-    """`current` gives the runtime, which is replaced when the process starts afresh."""
+    """Serve while the context is open. `current` returns the Runtime, which is replaced after a restore of etcd."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
     process = ProcessCollector(registry=None)
 

@@ -1,4 +1,4 @@
-"""Joins a controller or a command to the real world: credentials, sockets, signals and the system clock."""
+"""The entry points of a controller and of a subcommand. They supply the real transport, clock and signal handlers."""
 
 import asyncio
 import asyncio.sslproto
@@ -53,9 +53,9 @@ def run_controller(
         burst=flags["kube_api_burst"],
     )
     logs.configure(flags["log_level"], flags["log_format"])
-    # asyncio keeps a buffer of this size for each TLS connection, and its own 256 kB add up to 15 MB in an outage.
+    # asyncio keeps a buffer of this size for each TLS connection. The default, 256 kB, adds up to 15 MB in an outage.
     asyncio.sslproto.SSLProtocol.max_size = 64 * 1024
-    gc.freeze()  # What the imports made lives for ever, and need not be scanned again.
+    gc.freeze()  # Objects made by imports are never freed, so the garbage collector can skip them.
     _run(_serve(options, build, flags))
 
 
@@ -114,6 +114,7 @@ async def _connected(name: str, kubeconfig: str | None, context: str | None) -> 
 
 
 def _run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, with an error that is meant for the user unwrapped from the task groups' ExceptionGroups."""
     try:
         return asyncio.run(main)
     except ExceptionGroup as group:

@@ -1,4 +1,7 @@
-"""A keyed delay queue. A key only says "look at this again"; whoever takes it recomputes everything."""
+"""A work queue of keys, with delays and backoff, like client-go's.
+
+A key carries no data. It only says that an object needs reconciling, and the worker reads the current state.
+"""
 
 import asyncio
 from collections import OrderedDict
@@ -11,11 +14,11 @@ from kubeloop.pacing import backoff
 K = TypeVar("K", bound=Hashable)
 
 _BATCH = 100
-"""Keys handled between two turns of the event loop, so that a flood cannot starve Lease renewal."""
+"""A worker yields to the event loop after this many keys, so that a long queue cannot starve Lease renewal."""
 
 
 class WorkQueue(Generic[K]):
-    """First come, first served. A key waits at most once, has at most one timer, and is with at most one worker."""
+    """First in, first out. A key is queued at most once, has at most one timer, and has one worker at a time."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -23,7 +26,7 @@ class WorkQueue(Generic[K]):
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: dict[K, int] = {}
         self._processing: dict[K, bool] = {}
-        """Whether the key was added again meanwhile."""
+        """The keys that workers are handling, each with whether it was added again meanwhile and must be requeued."""
         self._wake = asyncio.Event()
 
     def __len__(self) -> int:
@@ -38,13 +41,13 @@ class WorkQueue(Generic[K]):
             self._wake.set()
 
     def add_at(self, key: K, moment: float) -> None:
-        """Replaces the key's timer, whether that was earlier or later."""
+        """Add the key at `moment`. This replaces the key's timer, whether that was earlier or later."""
         self._cancel_timer(key)
-        # The loop may fire a timer a hair early, and the key would then come straight back.
+        # asyncio may fire a timer slightly early. The worker would then find the key not yet due, and requeue it.
         self._timers[key] = asyncio.get_running_loop().call_at(moment + 0.001, self.add, key)
 
     def retry(self, key: K, *, longest: float = 15.0) -> None:
-        """Add the key after a pause that grows until `succeeded`."""
+        """Add the key after an exponential backoff, which `succeeded` resets."""
         self._failures[key] = failures = self._failures.get(key, 0) + 1
         self.add_at(key, self._clock.now() + backoff(failures, first=0.1, longest=longest))
 
@@ -52,6 +55,7 @@ class WorkQueue(Generic[K]):
         self._failures.pop(key, None)
 
     def forget(self, key: K) -> None:
+        """Drop the key's queue entry, timer and backoff. client-go's Forget is `succeeded` here."""
         self._cancel_timer(key)
         self._ready.pop(key, None)
         self._failures.pop(key, None)

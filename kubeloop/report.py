@@ -1,6 +1,6 @@
-"""How a command finds the running leader with nothing but a kubeconfig.
+"""The leader's report, which lets a subcommand find the leader with nothing but a kubeconfig.
 
-The leader keeps its settings, and the state that exists only in its memory, in the ConfigMap `<name>-status`.
+The leader publishes its settings, and the state that exists only in its memory, in the ConfigMap `<name>-status`.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ from kubeloop.wire import resource_path
 log = Log(__name__)
 
 USUAL_HOMES = ("taint-system", "kube-system")
+"""The namespaces in which a controller is usually installed."""
 _KEY = "report.json"
 _CHECK_SECONDS = 1.0
 _REWRITE_SECONDS = 60.0
@@ -35,10 +36,11 @@ class Report(View, frozen=True):
     identity: str
     version: str
     elected: bool
+    """False under `--leader-elect=false`. There is then no Lease to show whether the writer still runs."""
     written_at: Annotated[float, msgspec.Meta(ge=0, le=1e11)]
-    """Unix time, within what `datetime` can show."""
+    """Unix time, limited to what `datetime` can format."""
     state: msgspec.Raw
-    """The controller's own part, as JSON."""
+    """The result of `Controller.report`, as JSON."""
 
 
 @dataclass(frozen=True)
@@ -46,13 +48,13 @@ class Leader:
     namespace: str
     report: Report
     alive: bool
-    """If not, the report is what the last leader left."""
+    """False if no leader runs. The report is then the one that the last leader left."""
 
 
 async def publish(
     api: Api, state: Callable[[], object], *, namespace: str, name: str, identity: str, version: str, elected: bool
 ) -> None:
-    """Write on change, and once a minute as a sign of life."""
+    """Keep the report current until cancelled. Write it when `state()` changes, and once a minute as a heartbeat."""
     written, written_at, failing = b"", -math.inf, False
     while True:
         current = msgspec.json.encode(state())
@@ -71,13 +73,13 @@ async def publish(
 
 
 async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | None:
-    """The live leader, or else the latest one. Without `namespace`, look in all of them."""
+    """The running leader, or else the most recent one. Without `namespace`, search all namespaces."""
     try:
         return await _find_in(api, name, namespace)
     except ApiError as error:
         if namespace or error.status != 403:
             raise
-        # Few users, and not the controller's own account, may list every namespace's ConfigMaps.
+        # Most users, and the controller's own service account, may not list ConfigMaps in all namespaces.
         for candidate in dict.fromkeys((*USUAL_HOMES, default_namespace())):
             with contextlib.suppress(ApiError):
                 if leader := await _find_in(api, name, candidate):

@@ -1,6 +1,6 @@
-"""The life of a controller: load the caches, stand by, lead, and stop.
+"""Runs a controller, as controller-runtime's manager does: load the caches, stand by, lead, and stop.
 
-Every background task belongs to one task group, so one that dies takes the process down with it.
+Every background task belongs to one task group, so an unhandled exception in any of them ends the process.
 """
 
 import asyncio
@@ -35,7 +35,7 @@ class Options:
     """The settings that both processes have."""
 
     name: str
-    """Of the executable, its Lease and its report."""
+    """The executable's name, which also names its Lease and its status ConfigMap."""
     event_source: str
     identity: str
     namespace: str
@@ -49,18 +49,18 @@ class Options:
 
 class Controller(Protocol):
     def permissions(self) -> Sequence[Permission]:
-        """What it cannot work without."""
+        """The RBAC permissions that it needs. The process exits at start if one is missing."""
 
     async def observe(self) -> None:
-        """Keep the caches current for ever, on a standby too."""
+        """Run the watches until cancelled. A standby does this too, so that its caches are warm."""
 
     async def wait_loaded(self) -> None: ...
 
     async def lead(self) -> None:
-        """Act until cancelled. It is called again for each new term, and at once in a dry run."""
+        """Do the leader's work until cancelled. Called each time that the Lease is won, and at once in a dry run."""
 
     def report(self) -> object:
-        """What the commands cannot read elsewhere, ready for JSON. Called every second, so keep it cheap."""
+        """The state that subcommands cannot read elsewhere, ready for JSON. Called every second, so keep it cheap."""
 
 
 def election_permissions(name: str, namespace: str) -> list[Permission]:
@@ -105,10 +105,10 @@ class Runtime:
             self._staleness.labels(resource).set_function(lambda watch=watch: self.clock.now() - watch.heard_at)  # type: ignore[misc]
 
     async def run(self, controller: Controller, stop: asyncio.Event) -> bool:
-        """Until `stop` is set. Then work ends first, events are flushed, and the Lease is released last.
+        """Run until `stop` is set. Then cancel the controller, flush the events, release the Lease and return False.
 
-        If etcd is restored from a backup, it ends without another write and returns True. The caller must then start
-        afresh: with a new runtime and controller, and a new identity, since the restored Lease may name the old one.
+        If etcd is restored from a backup, return True without another write. The caller must then start afresh, with a
+        new runtime and controller. It needs a new identity too, since the restored Lease may name the old one.
         """
         async with asyncio.TaskGroup() as tasks:
             recording = tasks.create_task(self.events.run())
@@ -127,7 +127,7 @@ class Runtime:
         return not stop.is_set()
 
     async def learn_time(self) -> None:
-        """Ask until the server's second changes, which pins its calendar down. It takes at most about a second."""
+        """Calibrate the clock by probing until the `Date` header ticks to the next second. Takes up to about 1 s."""
         until = self.clock.now() + 1 + 2 * _CLOCK_PROBE_SECONDS
         while self.clock.uncertainty_seconds > 2 * _CLOCK_PROBE_SECONDS and self.clock.now() < until:
             await self._probe()
@@ -180,7 +180,10 @@ class Runtime:
             )
 
     async def _probe_when_idle(self) -> None:
-        """An outage is only noticed while something is being asked. The election usually asks often enough."""
+        """Send a request when none has been answered lately, since an idle client cannot notice an outage.
+
+        The election's own requests are usually frequent enough.
+        """
         while True:
             idle_seconds = self.clock.now() - self.api.connectivity.answered_at
             if idle_seconds >= PROBE_SECONDS:
@@ -189,5 +192,5 @@ class Runtime:
 
     async def _probe(self) -> None:
         path = lease_path(self.options.namespace, self.options.name)
-        with contextlib.suppress(ApiError):  # A 404 is as good an answer as any.
+        with contextlib.suppress(ApiError):  # Only connectivity and the `Date` header matter, so a 404 will do.
             await self.api.send(Request("GET", path, reserved=True), PROBE_SECONDS)

@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show: one bounded line with nothing that a terminal would act on."""
+"""Makes untrusted text safe to show: one line of bounded length, with no terminal control characters."""
 
 
 def plain(text: str, limit: int = 512) -> str:

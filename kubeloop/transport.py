@@ -1,4 +1,4 @@
-"""HTTP to the API server over aiohttp, with credentials that follow their rotation."""
+"""The real Transport: HTTP to the API server over aiohttp. It reloads its credentials when they rotate."""
 
 import asyncio
 import contextlib
@@ -25,13 +25,15 @@ log = Log(__name__)
 
 _RELOAD_SECONDS = 60
 _BATCH_BYTES = 64 * 1024
-"""So much is read without waiting, so gathering never limits how fast a stream can go."""
+"""While a stream is batched, this much data is read at once, so that batching never limits its throughput."""
 _before_send: ContextVar[Callable[[], None] | None] = ContextVar("before_send", default=None)
 
 
 class _Connector(aiohttp.TCPConnector):
+    """Calls `Request.before_send` between getting a connection and sending on it."""
+
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        # Connecting can take seconds, and what justified a write may lapse meanwhile.
+        # Connecting can take seconds, during which the Lease may expire or the reason for a write may go away.
         connection = await super().connect(*args, **kwargs)
         try:
             if check := _before_send.get():
@@ -70,7 +72,7 @@ class HttpTransport:
             try:
                 fresh = await asyncio.wait_for(load_credentials(kubeconfig, context), _RELOAD_SECONDS)
                 if fresh.server != self.credentials.server:
-                    # `kubectl config use-context` must never turn a running controller on another cluster.
+                    # `kubectl config use-context` must never point a running controller at another cluster.
                     raise Fatal("the kubeconfig now names another server; restart to follow it")
                 if fresh.certificates != self.credentials.certificates:
                     self._ssl = _ssl_context(fresh)
@@ -122,13 +124,15 @@ class HttpTransport:
 
 
 async def _chunks(response: aiohttp.ClientResponse, batch_seconds: float) -> AsyncGenerator[bytes, None]:
+    """Yield the body's chunks. After one arrives, let data pile up in the socket for `batch_seconds`."""
     transport = response.connection.transport if response.connection else None
     connection = transport.get_extra_info("socket") if transport and batch_seconds else None
 
     def set_low_water_mark(size: int) -> None:
-        # A TLS transport that is paused goes on reading, so the kernel is asked not to wake us.
+        # With SO_RCVLOWAT, the socket is not readable until it holds `size` bytes. Pausing asyncio's transport would
+        # not do: with TLS it goes on reading.
         if connection:
-            with contextlib.suppress(OSError):  # It has been closed.
+            with contextlib.suppress(OSError):  # The socket may be closed already.
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     timer: asyncio.TimerHandle | None = None
@@ -164,7 +168,7 @@ def _as_api_error() -> Iterator[None]:
         yield
     except aiohttp.ClientConnectorCertificateError as error:
         raise Untrusted(0, f"the API server's certificate is not trusted: {error.certificate_error}") from error
-    except aiohttp.ClientResponseError as error:  # Its text would include the request's headers.
+    except aiohttp.ClientResponseError as error:  # str(error) would include the request's headers.
         raise ApiError(0, f"no answer from the API server: {error.message}") from error
     except (aiohttp.ClientError, OSError) as error:
         raise ApiError(0, f"no answer from the API server: {str(error) or type(error).__name__}") from error

@@ -1,12 +1,13 @@
-"""List, then follow: the loop under every cache.
+"""The list-and-watch loop under every cache, like client-go's reflector.
 
-A watch that ends or breaks resumes from its last version, so no change is missed. Only a 410, or a request from the
-owner, leads to a new list. The server is asked to end each watch within seconds; one that it does not end is a
-silent connection, and is dropped.
+A watch that ends or breaks resumes from its last resourceVersion, so no change is missed. The cache is relisted only if
+the watch cannot resume, as after a 410, or if its owner asks. Each watch asks the API server to end it within seconds.
+One that stays open well past that has a dead connection, and is dropped.
 
-The server does not say when etcd has been restored from a backup. It accepts a watch from a version that it has not
-reached, and sends nothing. But a restore stops every API server, so it interrupts every watch. An interrupted watch
-therefore compares a list with the versions that it has seen before it resumes, and writes wait until it has.
+This loop also detects a restore of etcd from a backup, which the API server does not announce: it accepts a watch from
+a resourceVersion that it has not reached, and sends nothing. But a restore stops every API server, so it interrupts
+every watch. Before an interrupted watch resumes, it therefore lists the resource and checks that no resourceVersion
+went back. Writes wait for that check.
 """
 
 import asyncio
@@ -44,7 +45,7 @@ class _Spec(View, frozen=True):
 
 
 class Header(View, frozen=True):
-    """Enough of an object to tell whether the rest is worth decoding."""
+    """The fields that are decoded for every watch event. They tell whether the rest is worth decoding."""
 
     metadata: Identity = Identity()
     spec: _Spec = _Spec()
@@ -65,7 +66,11 @@ read_header = msgspec.json.Decoder(Header, strict=False).decode
 
 
 async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Change | int], None]:
-    """A watch's events, a chunk's worth at a time. A bookmark is just its version, and an error is raised."""
+    """Parse a watch's body into one list of events for each chunk.
+
+    A BOOKMARK is given as its resourceVersion. An ERROR is raised as ApiError, and so is a line that cannot be decoded,
+    with status 410 so that the caller relists.
+    """
     rest = b""
     async for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
@@ -103,10 +108,14 @@ class Watch:
         is_busy: bool = False,
         guards_writes: bool = True,
     ) -> None:
-        """`relist` loads the owner's cache and returns its version, or None if the resource is not installed.
+        """`relist` reloads the owner's cache, and `apply` updates it with one event.
 
-        On a busy watch, an event that closely follows another may arrive up to a tenth of a second late.
-        With `guards_writes`, all writes wait for this watch to rule out a restore of etcd. One such watch is enough.
+        `relist` returns the list's resourceVersion, or None if the resource is not installed.
+
+        `is_busy` reads events in batches to save CPU. One that closely follows another may then be up to 0.1 s late.
+
+        `guards_writes` makes all of the process's writes wait while this watch checks for a restore of etcd. One such
+        watch in a process is enough.
         """
         self._batch_seconds = _BATCH_SECONDS if is_busy else 0.0
         self._api = api
@@ -120,23 +129,26 @@ class Watch:
         self._deadline: asyncio.Timeout | None = None
         self._failure_logged_at = float("-inf")
         self._versions: dict[str, int] | None = None
-        """Of each object, by name. Kept only for an owner that lists with `pages`."""
+        """Each object's last seen resourceVersion, by name. None unless the owner lists with `pages`."""
         self._restore_ruled_out = asyncio.Event()
-        """Clear from an interruption until a restore of etcd has been ruled out."""
+        """Cleared when the watch is interrupted, and set again once a list shows that etcd was not restored."""
         self._restore_ruled_out.set()
         self._must_check_restore = False
         if guards_writes:
             api.restore_checks.append(self._restore_ruled_out)
         self.version = 0
         self.heard_at = api.clock.now()
-        """When the server last showed that the cache was current. During a relist, still the time before it."""
+        """When the cache was last known to be current. It is updated only after `relist` has returned."""
         self.on_connected: Callable[[], None] = lambda: None
         self.interruptions = 0
-        """When this grows, an owner that does not list with `pages` must look for a restore of etcd itself."""
+        """Counts broken connections and outages, but not watches that end normally.
+
+        After each, an owner that does not list with `pages` must check for a restore of etcd itself.
+        """
         api.connectivity.on_regained += [self._interrupt, self.reconnect]
 
     async def pages(self) -> AsyncIterator[Page]:
-        """A consistent list. If it contradicts what we had seen before asking for it, etcd has been restored."""
+        """Make a consistent list, and report a restore of etcd if it contradicts the resourceVersions seen before."""
         known, reached = dict(self._versions or {}), self.version
         listed: dict[str, int] = {}
         async for page in self._api.pages(self._path, self._params):
@@ -146,7 +158,8 @@ class Watch:
                 metadata = decode(raw, _Listed).metadata
                 seen = known.get(metadata.name, 0)
                 listed[metadata.name] = found = metadata.resource_version
-                # We saw every change up to `reached`, so an object can only differ by a change after that.
+                # We saw every change up to `reached`. An object that differs from what we saw must therefore have a
+                # later resourceVersion, unless etcd was restored.
                 if found != seen and found <= reached:
                     self._api.report_restore(f"{self._path}/{metadata.name}", seen=seen, found=found)
             yield page
@@ -159,6 +172,7 @@ class Watch:
             self._deadline.reschedule(self._api.clock.now())
 
     def relist(self) -> None:
+        """Drop the watch and list again. If a list is in flight, another follows it."""
         self._must_list = True
         self._list_requests += 1
         self.reconnect()
@@ -170,6 +184,7 @@ class Watch:
             await asyncio.sleep(earliest_next - self._api.clock.now())
 
     async def _list_and_watch(self) -> None:
+        """One pass of the loop: check for a restore or relist if needed, then run one watch request until it ends."""
         seconds = random.randint(*_WATCH_SECONDS)
         interruptions = self.interruptions
         has_listed = self._must_list or self._must_check_restore
@@ -187,14 +202,17 @@ class Watch:
                 await (self._watch(seconds) if installed else asyncio.sleep(_NOT_INSTALLED_SECONDS))
         except TimeoutError:
             log.debug("dropped a watch", path=self._path)
-            if self._deadline and self._deadline.when() == overdue_at:  # And not brought forward by `reconnect`.
+            # An overdue watch had a dead connection. One that `reconnect` ended early was not interrupted.
+            if self._deadline and self._deadline.when() == overdue_at:
                 self._interrupt()
         except ApiError as error:
             if error.status not in (404, 410) and not error.is_version_too_large:
                 if error.status == 0 or error.status >= 500:
                     self._interrupt()
                     if has_listed and self._api.clock.now() < opened_at + _MIN_INTERVAL_SECONDS:
-                        self._restore_ruled_out.set()  # Only watches fail. No restore fits between that list and now.
+                        # A list has just worked, and only the watch failed. etcd cannot have been restored in so short
+                        # a time, so let writes go on.
+                        self._restore_ruled_out.set()
                 raise
             log.info("a watch cannot resume, so listing again", path=self._path, cause=error)
             self._must_list = True
@@ -208,7 +226,7 @@ class Watch:
             self._restore_ruled_out.clear()
 
     async def _check_restore(self) -> None:
-        """Look for a restore of etcd, leaving the owner's cache as it is."""
+        """List only to check for a restore of etcd, without touching the owner's cache."""
         before = set(self._versions or ())
         try:
             async for _ in self.pages():
@@ -218,10 +236,12 @@ class Watch:
                 self._restore_ruled_out.clear()
                 raise
             self._must_list = True
-        # The watch will report an object that was deleted, but not one whose creation a restore has undone.
+        # If a known object is missing from the list, relist after the next watch. The watch reports a deletion, but
+        # sends no event for an object whose creation a restore undid.
         self._must_list_after_watch |= not before.issubset(self._versions or ())
 
     async def _list(self) -> bool:
+        """Have the owner reload its cache. Returns whether the resource is installed."""
         started, requests = self._api.clock.now(), self._list_requests
         version = await self._relist()
         self._must_list_after_watch = False

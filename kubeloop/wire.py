@@ -1,4 +1,7 @@
-"""The seam between our logic and the network: requests and responses as plain values."""
+"""HTTP requests and responses as plain values, and the Transport interface that sends them.
+
+`kubeloop.transport` implements it with sockets, and the simulation in memory.
+"""
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -15,11 +18,11 @@ class Request:
     body: bytes | None = None
     content_type: str = "application/json"
     reserved: bool = False
-    """Use the connections kept for the election, which no backlog of work can occupy."""
+    """For Lease requests: skip the client's limits and use separate connections, so that no backlog delays them."""
     before_send: Callable[[], None] | None = None
-    """Called once a connection is in hand. If it raises, nothing is sent."""
+    """Called when a connection is ready, just before sending. If it raises, nothing is sent."""
     batch_seconds: float = 0.0
-    """For a stream: after each chunk, let so much time's data gather. Waking up costs far more than one event does."""
+    """For a stream: after a chunk, let data pile up for this long. A wake-up costs far more CPU than one event."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,16 +34,16 @@ class Response:
 
 
 class Transport(Protocol):
-    """Applies no timeout and no retry. A broken connection is an ApiError with status 0."""
+    """Sends requests, with no timeout and no retry. A broken connection raises an ApiError with status 0."""
 
     async def send(self, request: Request) -> Response: ...
 
     def stream(self, request: Request) -> AbstractAsyncContextManager[AsyncIterator[bytes]]:
-        """The body in chunks of any size. Entering raises ApiError unless the status is 200."""
+        """Stream the response's body in chunks of any size. Entering raises ApiError unless the status is 200."""
 
 
 def resource_path(resource: str, name: str = "", *, namespace: str = "", group: str = "", subresource: str = "") -> str:
-    """`group` includes the version, as in `coordination.k8s.io/v1`. Names are escaped."""
+    """The URL path of a resource or object, escaped. `group` includes the version, as in `coordination.k8s.io/v1`."""
     parts = [f"/apis/{group}" if group else "/api/v1"]
     if namespace:
         parts += ["namespaces", quote(namespace, safe="")]

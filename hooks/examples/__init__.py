@@ -1,1 +1,7 @@
-"""Hooks to run as they are, or to copy. Each module's `review` is a whole policy."""
+"""Hooks to run as they are, or to copy. Each module's `review` function is a complete hook.
+
+local_storage       Keeps pods whose data would stay on the node. `local_storage.rego` is the same for OPA.
+quorum              Keeps a member of a group until enough others are ready.
+maintenance_window  Evicts only during a daily window.
+etcd_member         Asks etcd whether it can lose a member.
+"""

@@ -1,8 +1,8 @@
 """Ask etcd itself whether it can lose a member. Each member must be named after its pod.
 
 Configured like etcdctl: ETCDCTL_ENDPOINTS and, for TLS, ETCDCTL_CACERT, ETCDCTL_CERT and ETCDCTL_KEY. It vetoes
-whatever it cannot prove safe, so give it only etcd's pods, through a policy's podSelector. An etcd that does not
-answer is a veto too, and not a failure that a failure policy might pass over.
+whatever it cannot prove safe, so give it only etcd's pods, through a policy's podSelector. If etcd does not answer, it
+vetoes instead of raising, because the failure policy `evict` would let the pod go after an exception.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import httpx
 
 from hooks import Answer, Review, approve, veto
 
-# For each of two rounds of questions, which must fit into the hook's timeout together.
+# The limit for each of two rounds of requests: the member list, then health. Both must fit into the hook's timeout.
 TIMEOUT_SECONDS = 2
 RETRY_SECONDS = 5
 
@@ -27,7 +27,7 @@ async def review(review: Review) -> Answer:
     if review.is_out_of_service:
         return approve("the node is out of service")
     if review.group is None:
-        # Members that are reviewed at the same time would each count on the others.
+        # Without a group, members are reviewed at the same time, and each would count the others as staying.
         return veto("etcd's pods must be in one group: set groupByLabel in their EvictionPolicy")
     endpoints = os.environ.get("ETCDCTL_ENDPOINTS", "").replace(",", " ").split()
     if not endpoints:
@@ -81,7 +81,7 @@ async def _is_healthy(etcd: httpx.AsyncClient, member: Member) -> bool:
 async def _answers_at(etcd: httpx.AsyncClient, member: Member, url: str) -> bool:
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
-            # Members often advertise a shared Service too, behind which another would answer for a dead one.
+            # Check the member's ID: the URL may be a shared Service, where a live member would answer for a dead one.
             status = (await etcd.post(f"{url}/v3/maintenance/status", json={})).json()
             return status["header"]["member_id"] == member["ID"] and await _has_quorum(etcd, url)
     except _NO_ANSWER:

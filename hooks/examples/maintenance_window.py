@@ -41,12 +41,12 @@ def decide(review: Review, window: Window, now: datetime) -> Answer:
     closes = datetime.combine(opened.date() + timedelta(days=window.closes < window.opens), window.closes, window.zone)
     if local < closes:
         return approve(f"inside the maintenance window {window}")
-    # The wait goes in its own field: a reason that counted down would rewrite the pod's condition at every review.
+    # Keep the wait out of the reason: a reason that counted down would rewrite the pod's condition at every review.
     wait = (opened + timedelta(days=1)).timestamp() - now.timestamp()
     return veto(f"waiting for the maintenance window {window}", retry_after_seconds=wait)
 
 
-# Read on import, so that a typo stops the start and not a review.
+# Parsed on import, so that a typo fails at start and not during a review.
 WINDOW = parse_window(os.environ.get("MAINTENANCE_WINDOW", "02:00-04:00"), os.environ.get("MAINTENANCE_TIMEZONE", ""))
 
 

@@ -18,6 +18,6 @@ def review(review: Review) -> Answer:
     quorum = review.pod.annotations.get(ANNOTATION, "2").strip()
     if not quorum.isdecimal() or len(quorum) > 6:
         return veto(f"the annotation {ANNOTATION} must be a number of members")
-    # Not `terminating`: that is 0 again once an evicted member is gone, even if its replacement never starts.
+    # Count `ready`, not `terminating`, which is 0 once an evicted member is gone, even if its replacement never starts.
     counts = f"{review.group.name} needs {quorum} other members ready, and has {review.group.ready}"
     return approve(counts) if review.group.ready >= int(quorum) else veto(counts, retry_after_seconds=5)
