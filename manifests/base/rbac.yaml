@@ -32,7 +32,7 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims, persistentvolumes]
     verbs: [get]
-  # For telling whether a hook's host is a Service, whose own pods a dead hook must not keep.
+  # For telling whether a hook's host is a Service. A hook that is down must not block the eviction of its own pods.
   - apiGroups: [""]
     resources: [services]
     verbs: [get]
@@ -49,7 +49,7 @@ rules:
   - apiGroups: [taintmanager.dev]
     resources: [evictionpolicies/status]
     verbs: [patch]
-  # For telling a policy that someone deleted from one that went with its definition.
+  # For telling a policy that someone deleted from one that was deleted with its CRD.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     resourceNames: [evictionpolicies.taintmanager.dev]

@@ -1,4 +1,4 @@
-# Keeps the built-in evictor off the pods that taint-manager decides.
+# The admission guard. It keeps the built-in evictor off the pods that taint-manager decides.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -12,7 +12,8 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
       - {apiGroups: [""], apiVersions: [v1], resources: [pods/status], operations: [UPDATE]}
   matchConditions:
-    # The first is the evictor's own account. Without --use-service-account-credentials, all controllers are the second.
+    # The first user is the built-in evictor's service account. The second is shared by all of kube-controller-manager's
+    # controllers if it runs without --use-service-account-credentials.
     - name: by-the-built-in
       expression: >-
         request.userInfo.username in
@@ -27,8 +28,8 @@ spec:
     - expression: request.operation != 'DELETE' || request.userInfo.username == 'system:kube-controller-manager'
       reason: Forbidden
       message: taint-manager decides whether this pod is evicted
-    # The evictor deletes only a pod that it could mark. A write that leaves an existing mark as it is passes, such as
-    # the one that makes a pod unready.
+    # The evictor deletes a pod only after adding this DisruptionTarget condition, so denying that stops it under either
+    # user. A status update that keeps an existing condition is allowed, such as the one that makes a pod unready.
     - expression: >-
         request.operation != 'UPDATE' ||
         !object.?status.?conditions.orValue([]).exists(c,

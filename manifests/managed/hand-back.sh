@@ -1,7 +1,7 @@
 #!/bin/sh
 # Gives every pod back to the built-in evictor, which then EVICTS THE HELD ONES. Stop taint-manager first.
 #
-# The built-in gives up on a pod once it has been refused, and looks again only when the pod's tolerations or its
+# The built-in gives up on a pod once it has been refused, and retries only when the pod's tolerations or its
 # node's taints change. So each pod of a tainted node gets a toleration of a taint that nobody sets.
 # Arguments, such as --context=NAME, are passed to kubectl. It is safe to run again.
 set -eu

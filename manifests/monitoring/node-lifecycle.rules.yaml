@@ -38,7 +38,7 @@ groups:
         annotations:
           summary: No node is ready, so every NoExecute health taint is lifted.
 
-      # 45 is what the default --unhealthy-zone-threshold leaves healthy.
+      # 45% healthy matches the default --unhealthy-zone-threshold of 0.55.
       - alert: NodeLifecycleZoneDisrupted
         expr: |-
           label_replace(

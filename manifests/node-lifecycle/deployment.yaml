@@ -17,7 +17,7 @@ spec:
     spec:
       serviceAccountName: node-lifecycle
       priorityClassName: node-lifecycle
-      # A Service's variables could pass for our flags, which share their prefix.
+      # Flags are also read from the environment, where a Service named like this process would add variables.
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
@@ -65,7 +65,8 @@ spec:
               preference:
                 matchExpressions:
                   - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-      # A rule, as a mere preference could lose to the one above. Replicas share a node only if no other will do.
+      # DoNotSchedule, because a soft constraint could lose to the control-plane preference above.
+      # Replicas share a node only if no other node is eligible.
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
           maxSkew: 1
@@ -77,9 +78,9 @@ spec:
               app.kubernetes.io/name: node-lifecycle
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-        # New nodes carry this until a node lifecycle controller runs.
+        # New nodes have this taint until a node lifecycle controller runs.
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
-        # Not for ever, or a replica on a dead node would never be replaced.
+        # Only for 60 s, or a replica on a dead node would never be replaced.
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 ---
@@ -97,7 +98,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: node-lifecycle
 ---
-# The highest that a class of our own may have. Some providers keep the system classes for kube-system.
+# The highest value that a user-defined class may have. Some providers allow the system classes only in kube-system.
 apiVersion: scheduling.k8s.io/v1
 kind: PriorityClass
 metadata:

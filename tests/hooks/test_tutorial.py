@@ -51,7 +51,7 @@ async def test_the_tutorial_ends_with_the_readers_hook_deciding_in_the_sandbox(t
             assert web
 
             type_in(*exports, fail_node)
-            # A reader looks again if the event lands a moment after the condition.
+            # A reader would repeat the command if the event lands a moment after the condition.
             await eventually(lambda: "db-0 has no backup yet" in type_in(*exports, fail_node.splitlines()[-1]))
             await eventually(lambda: evicted() == web)
 

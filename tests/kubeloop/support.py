@@ -1,4 +1,4 @@
-"""The least that the machinery needs above it: two views and a controller that only writes."""
+"""A minimal object type and a minimal controller, for testing kubeloop by itself."""
 
 import asyncio
 import contextlib
@@ -40,7 +40,7 @@ class Scribe:
     def __init__(self, runtime):
         self._api = runtime.api
         self.nodes = Informer(runtime.api, NODES, parse, self._on_change)
-        self.terms = 0
+        self.times_led = 0
 
     def _on_change(self, old, new):
         if new and new.name == "poison":
@@ -56,7 +56,7 @@ class Scribe:
         await self.nodes.loaded.wait()
 
     async def lead(self):
-        self.terms += 1
+        self.times_led += 1
         while True:
             if self.nodes.items.pop("sigstop", None):
                 signal.raise_signal(signal.SIGSTOP)
@@ -65,4 +65,4 @@ class Scribe:
             await asyncio.sleep(0.1)
 
     def report(self):
-        return {"terms": self.terms}
+        return {"times_led": self.times_led}

@@ -1,4 +1,4 @@
-"""Election and the write fence, through whole runtimes with the default timing: 15 s, 10 s and 2 s."""
+"""Election and the write guard, through whole runtimes with the default timing: 15 s, 10 s and 2 s."""
 
 from itertools import groupby
 
@@ -77,14 +77,14 @@ def test_a_leader_that_was_frozen_writes_nothing_once_thawed(sim, pair):
     assert pair[0].is_running and pair[1].is_leading
 
 
-@pytest.mark.parametrize(("seconds", "terms"), [(6, 1), (11, 2)])
-def test_a_freeze_ends_the_term_only_if_it_passes_the_renew_deadline(sim, pair, seconds, terms):
+@pytest.mark.parametrize(("seconds", "times_led"), [(6, 1), (11, 2)])
+def test_a_freeze_ends_leadership_only_if_it_passes_the_renew_deadline(sim, pair, seconds, times_led):
     pair[1].crash()
     pair[0].freeze()
     sim.advance(seconds)
     pair[0].thaw()
     sim.advance(5)
-    assert pair[0].is_leading and pair[0].controller.terms == terms
+    assert pair[0].is_leading and pair[0].controller.times_led == times_led
 
 
 @pytest.mark.parametrize("leader_notices", [True, False])
@@ -100,13 +100,13 @@ def test_deleting_the_lease_never_makes_two_leaders(sim, pair, leader_notices):
 def test_a_429_on_other_work_does_not_cost_the_lease(sim, pair):
     sim.inject(429, retry_after=30, resource="configmaps")
     sim.advance(100)
-    assert pair[0].is_leading and pair[0].controller.terms == 1
+    assert pair[0].is_leading and pair[0].controller.times_led == 1
 
 
 def test_a_dry_run_takes_no_lease_and_writes_nothing(sim):
     replica = sim.start("scribe", Scribe, dry_run=True)
     sim.advance(30)
-    assert replica.controller.terms == 1
+    assert replica.controller.times_led == 1
     assert {call.verb for call in sim.requests()} == {"get", "list", "watch"}
 
 
@@ -129,7 +129,7 @@ def test_commands_find_the_leader_and_learn_when_it_has_died(sim, pair):
 
 @pytest.mark.parametrize("fault", ["stall", "refuse", "freeze"])
 @pytest.mark.parametrize(("seconds", "outages"), [(4, 0), (16, 1)])
-def test_contact_is_lost_by_ten_silent_seconds_and_not_by_a_blip(sim, pair, fault, seconds, outages):
+def test_connectivity_is_lost_by_ten_unanswered_seconds_and_not_by_a_blip(sim, pair, fault, seconds, outages):
     replica, regained = pair[1], []
     replica.runtime.api.connectivity.on_regained.append(lambda: regained.append(sim.now))
     getattr(replica if fault == "freeze" else replica.link, fault)()

@@ -1,4 +1,4 @@
-"""The machinery against a real API server, and in real processes."""
+"""kubeloop against a real API server, and in real processes."""
 
 import asyncio
 import json

@@ -23,7 +23,7 @@ def mark(reason):
     return {"status": {"conditions": [objects.condition("DisruptionTarget", "True") | {"reason": reason}]}}
 
 
-def install_fence(cluster):
+def install_admission_guard(cluster):
     apply(cluster, "manifests/managed")
     cluster.add_pod("probe", labels=MANAGED)
     built_in = Api(cluster.url, cluster.token_for(SHARED_USER), cluster.trust)
@@ -37,7 +37,7 @@ def install_fence(cluster):
             return "taint-manager decides" in str(error)
 
     with built_in.http:
-        wait_for(refuses, "the fence to be in force")
+        wait_for(refuses, "the admission guard to be in force")
     cluster.api.delete("pods", "probe")
 
 
@@ -47,7 +47,7 @@ def wait_refused(cluster, user, *names):
 
 
 def test_the_built_in_keeps_unlabelled_pods_and_we_decide_the_others_until_they_are_handed_back(cluster):
-    install_fence(cluster)
+    install_admission_guard(cluster)
     kubelets = cluster.kubelets("dies", "lives")
     brief = {"node": "dies", "tolerations": [toleration(UNREACHABLE, 1)]}
     for name in ("vetoed", "approved", "loses-label"):
@@ -94,8 +94,8 @@ def test_the_built_in_keeps_unlabelled_pods_and_we_decide_the_others_until_they_
     wait_survivors(cluster, "preempted")
 
 
-def test_the_fence_holds_where_all_controllers_are_one_user_and_stops_none_of_their_other_work(cluster):
-    install_fence(cluster)
+def test_the_admission_guard_holds_where_all_controllers_are_one_user_and_stops_none_of_their_other_work(cluster):
+    install_admission_guard(cluster)
     cluster.add_node("a")
     cluster.add_pod("managed", "a", labels=MANAGED)
     cluster.add_pod("unlabelled", "a")

@@ -10,7 +10,7 @@ from taintmanager.decision import Reason
 from tests.monitoring.support import JOBS, alerts, names, rule_file, table
 
 LEADS = "leader_election_master_status"
-RIVAL = "taint_manager_rival_deletions_total"
+BUILT_IN_DELETIONS = "taint_manager_rival_deletions_total"
 OVERDUE = "taint_manager_oldest_overdue_pod_seconds"
 EAST, WEST = r'zone="eu:\x00:east"', r'zone="eu:\x00:west"'
 ON_PURPOSE = {Reason.VETOED, Reason.POLICY_HOLD, Reason.DISRUPTION_BUDGET}
@@ -41,7 +41,7 @@ def zone(label, *, unhealthy, health):
     )
 
 
-def lane(label, *, queued, braking):
+def zone_queue(label, *, queued, braking):
     label += ', taint="health"'
     return series("node_lifecycle_queued_nodes", queued, label), series("node_lifecycle_braking", braking, label)
 
@@ -100,15 +100,23 @@ def holds(reason):
     ]
 
 
-RIVALLED = "The built-in evictor deleted pods without asking any hook or policy."
+BUILT_IN_DELETED = "The built-in evictor deleted pods without asking any hook or policy."
 DISRUPTED = "Most or all nodes of the zone 'eu/east' are not ready."
 STORIES = {
     "taint-manager": [
         *common("taint-manager", "pods on tainted nodes are not evicted"),
         *(each for reason in Reason for each in holds(reason)),
-        story("RivalEvictor", series(RIVAL, "0x69 1x99"), quiet=[69, 135], firing=[70, 125], says=RIVALLED),
-        story("RivalEvictor", series(RIVAL, "_x5 1x99"), quiet=[4, 70], firing=[5, 60], says=RIVALLED),
-        story("RivalEvictor", series(RIVAL, "1x69 2x9"), quiet=[69], firing=[70], says=RIVALLED),
+        story(
+            "RivalEvictor",
+            series(BUILT_IN_DELETIONS, "0x69 1x99"),
+            quiet=[69, 135],
+            firing=[70, 125],
+            says=BUILT_IN_DELETED,
+        ),
+        story(
+            "RivalEvictor", series(BUILT_IN_DELETIONS, "_x5 1x99"), quiet=[4, 70], firing=[5, 60], says=BUILT_IN_DELETED
+        ),
+        story("RivalEvictor", series(BUILT_IN_DELETIONS, "1x69 2x9"), quiet=[69], firing=[70], says=BUILT_IN_DELETED),
         story("PodOverdue", series(OVERDUE, "0+60x9"), quiet=[6], firing=[7], says="A pod has been due for 7m 0s."),
         story(
             "PodOverdue",
@@ -196,8 +204,8 @@ STORIES = {
         story("ZoneDisrupted", *zone(EAST, unhealthy="2x5", health="0x5"), firing=[2], says=DISRUPTED, zone="eu/east"),
         story(
             "BrakeOn",
-            *lane(EAST, queued="0x9 4x9", braking="1x19"),
-            *lane(WEST, queued="9x19", braking="0x19"),
+            *zone_queue(EAST, queued="0x9 4x9", braking="1x19"),
+            *zone_queue(WEST, queued="9x19", braking="0x19"),
             quiet=[9, 14],
             firing=[15],
             says="A brake keeps 4 nodes of the zone 'eu/east' waiting for the health taint.",
