@@ -1,4 +1,8 @@
-"""Tells an outage from a routine reconnect, so that time we could not observe is never taken as evidence."""
+"""Detects outages of the API server: 10 s or more without a response that shows it to be working.
+
+Kubelets may be unable to report during an outage, so the controllers must not count that time against a node. A shorter
+gap, such as a routine reconnect, is ignored.
+"""
 
 from collections.abc import Callable
 
@@ -9,34 +13,35 @@ log = Log(__name__)
 
 LOST_AFTER_SECONDS = 10.0
 PROBE_SECONDS = 3.0
-"""The runtime asks something at least this often."""
+"""The runtime sends a probe request if nothing has been answered for this long."""
 
 
 class Connectivity:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self.answered_at = clock.now()
-        self._asking_since: float | None = None
+        self._unanswered_since: float | None = None
         self.on_regained: list[Callable[[], None]] = []
-        """Called before the answer that ends an outage reaches whoever asked."""
+        """Callbacks for the end of an outage. They run before the response that ended it reaches its caller."""
 
-    def silent_seconds(self) -> float:
-        """How long we have gone unanswered. Time for which this process was frozen counts too."""
+    def _unanswered_seconds(self) -> float:
+        """Time since the first unanswered request, or since a probe was due, which covers a frozen process too."""
         since = self.answered_at + PROBE_SECONDS
-        if self._asking_since is not None:
-            since = min(since, self._asking_since)
+        if self._unanswered_since is not None:
+            since = min(since, self._unanswered_since)
         return max(0.0, self._clock.now() - since)
 
-    def asking(self) -> None:
-        if self._asking_since is None:
-            self._asking_since = self._clock.now()
+    def request_sent(self) -> None:
+        if self._unanswered_since is None:
+            self._unanswered_since = self._clock.now()
 
-    def answered(self) -> None:
-        silent_seconds = self.silent_seconds()
-        self.answered_at, self._asking_since = self._clock.now(), None
-        self.end_silence(silent_seconds)
+    def request_answered(self) -> None:
+        seconds = self._unanswered_seconds()
+        self.answered_at, self._unanswered_since = self._clock.now(), None
+        self.report_gap(seconds)
 
-    def end_silence(self, seconds: float) -> None:
+    def report_gap(self, seconds: float) -> None:
+        """Report that the API server works again after `seconds`. If that was an outage, run `on_regained`."""
         if seconds >= LOST_AFTER_SECONDS:
             log.warning("regained contact with the API server", silent_seconds=round(seconds, 1))
             for callback in self.on_regained:

@@ -1,8 +1,8 @@
 """Leader election on a Lease, compatible with client-go's.
 
-A candidate takes a Lease only after seeing it unchanged for its whole duration, on the candidate's own clock. A
-leader may write only until the renew deadline has passed since it *sent* its last successful renewal. That is a
-comparison made before each write, so it holds after a SIGSTOP or a hung renewal as well.
+A candidate takes over a Lease only after seeing it unchanged for the whole lease duration, on the candidate's own
+clock. A leader may write only until the renew deadline has passed since it *sent* its last successful renewal. The
+write guard checks that deadline (`is_leading`) before each write, so it holds even after a SIGSTOP or a hung renewal.
 """
 
 import asyncio
@@ -49,6 +49,10 @@ class Lease(View, frozen=True):
         return int(self.metadata.get("resourceVersion", 0))
 
 
+def lease_path(namespace: str, name: str = "") -> str:
+    return resource_path("leases", name, namespace=namespace, group=LEASES)
+
+
 class Election:
     def __init__(self, api: Api, *, namespace: str, name: str, identity: str, timing: Timing) -> None:
         self._api = api
@@ -56,53 +60,55 @@ class Election:
         self._name = name
         self._identity = identity
         self._timing = timing
-        self._collection = resource_path("leases", namespace=namespace, group=LEASES)
-        self._path = f"{self._collection}/{name}"
+        self._collection = lease_path(namespace)
+        self._path = lease_path(namespace, name)
         self._lease: Lease | None = None
-        self._changed_at = self._now()
+        self._observed_at = self._now()
+        """When we last saw the Lease change. It expires one lease duration later."""
         self._leads_until = -math.inf
-        self._last_complaint = ""
-        self._has_failed = False
-        """Since the Lease last changed, or an outage was last seen to end."""
-        api.connectivity.on_regained.append(self._forget_failure)
+        self._last_logged_error = ""
+        self._was_unavailable = False
+        """Whether an attempt got no response, a 429 or a 5xx since the Lease last changed or an outage last ended."""
+        api.connectivity.on_regained.append(self._reset_unavailable)
 
     def is_leading(self) -> bool:
         return self._now() < self._leads_until
 
     async def acquire(self) -> None:
-        while not await self._try(read_first=True):
+        """Return once this process leads."""
+        while not await self._try_acquire_or_renew(read_first=True):
             pause = self._timing.retry_period * random.uniform(1, 1.2)
             if 0 < (until_expiry := self._expires_at() - self._now()) < pause:
                 pause = until_expiry + 0.001
             await asyncio.sleep(pause)
 
     async def hold(self) -> None:
-        """Renew for as long as we lead, and return as soon as we do not."""
+        """Keep renewing the Lease, and return as soon as leadership is lost."""
         renewed = True
         while self.is_leading():
             try:
                 async with asyncio.timeout_at(self._leads_until):
                     await asyncio.sleep(self._timing.retry_period / (1 if renewed else 4))
-                    renewed = self.is_leading() and await self._try(read_first=not renewed)
+                    renewed = self.is_leading() and await self._try_acquire_or_renew(read_first=not renewed)
             except TimeoutError:
                 break
         self._leads_until = -math.inf
 
     async def release(self) -> None:
-        """Let a standby take over at once. Call it only when all work has stopped."""
+        """Give up the Lease, so that a standby takes over at once. Call it only when all work has stopped."""
         self._leads_until = -math.inf
         if self._lease is None or self._lease.spec.holder_identity != self._identity:
             return
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                await self._read()  # A renewal that was cancelled may still have landed.
+                await self._read()  # A cancelled renewal may still have changed the resourceVersion.
                 if self._lease and self._lease.spec.holder_identity == self._identity:
                     spec = msgspec.structs.replace(self._lease.spec, holder_identity="", lease_duration_seconds=1)
                     await self._send("PUT", self._path, Lease(self._lease.metadata, spec))
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease, so it will expire", cause=str(error) or "timed out")
 
-    async def _try(self, *, read_first: bool) -> bool:
+    async def _try_acquire_or_renew(self, *, read_first: bool) -> bool:
         try:
             if read_first:
                 await self._read()
@@ -112,23 +118,23 @@ class Election:
                 return False
             sent = self._now()
             if self._lease is None or not self._lease.metadata:
-                await self._send("POST", self._collection, Lease({"name": self._name}, self._claim(None)))
+                await self._send("POST", self._collection, Lease({"name": self._name}, self._spec_as_holder(None)))
             else:
-                await self._send("PUT", self._path, Lease(self._lease.metadata, self._claim(self._lease.spec)))
+                await self._send("PUT", self._path, Lease(self._lease.metadata, self._spec_as_holder(self._lease.spec)))
         except ApiError as error:
-            self._has_failed |= error.is_unavailable
-            if error.status != 409 and str(error) != self._last_complaint:
-                self._last_complaint = str(error)
+            self._was_unavailable |= error.is_unavailable
+            if error.status != 409 and str(error) != self._last_logged_error:
+                self._last_logged_error = str(error)
                 log.warning("cannot take or renew the Lease, and will keep trying", lease=self._path, cause=error)
             return False
         self._leads_until = sent + self._timing.renew_deadline
-        self._last_complaint = ""
+        self._last_logged_error = ""
         return self.is_leading()
 
-    def _forget_failure(self) -> None:
-        self._has_failed = False
+    def _reset_unavailable(self) -> None:
+        self._was_unavailable = False
 
-    def _claim(self, old: LeaseSpec | None) -> LeaseSpec:
+    def _spec_as_holder(self, old: LeaseSpec | None) -> LeaseSpec:
         stamp = micro_timestamp(self._api.clock.wall())
         ours = old if old is not None and old.holder_identity == self._identity else None
         return LeaseSpec(
@@ -141,7 +147,7 @@ class Election:
 
     def _expires_at(self) -> float:
         seconds = self._lease.spec.lease_duration_seconds if self._lease else None
-        return self._changed_at + (seconds or self._timing.lease_duration)
+        return self._observed_at + (seconds or self._timing.lease_duration)
 
     async def _read(self) -> None:
         try:
@@ -150,8 +156,9 @@ class Election:
             if error.status != 404:
                 raise
             if self._lease and self._lease.metadata:
-                # The holder of a deleted Lease goes on writing until it notices, so remember it and wait it out.
-                self._lease, self._changed_at = Lease({}, self._lease.spec), self._now()
+                # The Lease was deleted, but its holder goes on writing until it notices. So keep the spec and wait for
+                # it to expire. The empty metadata makes the next write a create.
+                self._lease, self._observed_at = Lease({}, self._lease.spec), self._now()
 
     async def _send(self, method: str, path: str, lease: Lease | None) -> None:
         request = Request(method, path, body=msgspec.json.encode(lease) if lease else None, reserved=True)
@@ -159,7 +166,9 @@ class Election:
         if self._lease and answer.version < self._lease.version:
             self._api.report_restore(self._path, seen=self._lease.version, found=answer.version)
         if self._lease is None or answer.spec != self._lease.spec:
-            if self._has_failed:  # Reads may have worked throughout, as on a full etcd, but no kubelet could report.
-                self._api.connectivity.end_silence(self._now() - self._changed_at)
-            self._changed_at, self._has_failed = self._now(), False
+            if self._was_unavailable:
+                # The Lease could not be written since it last changed, so kubelets could not renew theirs either. That
+                # is an outage even if reads worked throughout, as they do when etcd is full.
+                self._api.connectivity.report_gap(self._now() - self._observed_at)
+            self._observed_at, self._was_unavailable = self._now(), False
         self._lease = answer

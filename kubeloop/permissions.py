@@ -1,7 +1,7 @@
-"""Finds a missing permission at start, rather than in the middle of an outage."""
+"""Checks RBAC permissions at start, so that a missing one is not first noticed in the middle of an outage."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -15,7 +15,7 @@ from kubeloop.wire import Request, resource_path
 
 log = Log(__name__)
 
-_REVIEWS = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
+_ACCESS_REVIEWS = resource_path("selfsubjectaccessreviews", group="authorization.k8s.io/v1")
 
 
 class Permission(NamedTuple):
@@ -32,26 +32,30 @@ class Permission(NamedTuple):
         return f"{self.verb} {resource}" + (f" in {self.namespace}" if self.namespace else "")
 
     def attributes(self) -> dict[str, str]:
-        """As an access review's `resourceAttributes`."""
+        """This permission as an access review's `resourceAttributes`."""
         resource, _, subresource = self.resource.partition("/")
         where = {"group": self.group.partition("/")[0], "namespace": self.namespace, "name": self.name}
         return {"verb": self.verb, "resource": resource, "subresource": subresource, **where}
 
 
 def permissions(verbs: str, resource: str, *, group: str = "", namespace: str = "", name: str = "") -> list[Permission]:
+    """One Permission for each of the space-separated `verbs`."""
     return [Permission(verb, resource, group, namespace, name) for verb in verbs.split()]
 
 
-class _Verdict(View, frozen=True):
+class _AccessReviewStatus(View, frozen=True):
     allowed: bool = False
 
 
-class _Review(View, frozen=True):
-    status: _Verdict = _Verdict()
+class _AccessReview(View, frozen=True):
+    status: _AccessReviewStatus = _AccessReviewStatus()
 
 
 async def missing(api: Api, wanted: Sequence[Permission], *, read_only: bool = False) -> list[Permission]:
-    """Those of `wanted` that the caller lacks. `read_only` posts nothing, so it can only try the lists."""
+    """The permissions in `wanted` that our credentials lack.
+
+    A SelfSubjectAccessReview is a POST, so `read_only` sends none. It checks only the `list` permissions, by listing.
+    """
     check = _can_list if read_only else _is_allowed
     tried = [permission for permission in wanted if permission.verb == "list" or not read_only]
     answers = await asyncio.gather(*(check(api, permission) for permission in tried), return_exceptions=True)
@@ -65,22 +69,23 @@ async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) ->
     """Wait for the API server, then raise Fatal if it rejects us or denies any of `wanted`."""
     seen: set[str] = set()
 
-    def complain(error: ApiError) -> None:
+    def log_once(error: ApiError) -> None:
         if str(error) not in seen:
             seen.add(str(error))
             log.warning("waiting for the API server", cause=error)
 
     async def check() -> None:
-        if await _objection(api, wanted, read_only):
-            # A server that is still starting denies everything, so only a ready one is believed.
+        if await _access_problem(api, wanted, read_only):
+            # An API server that is still starting denies everything, so check again once it is ready.
             await _wait_ready(api)
-            if objection := await _objection(api, wanted, read_only):
-                raise Fatal(objection)
+            if problem := await _access_problem(api, wanted, read_only):
+                raise Fatal(problem)
 
-    await persistently(complain)(check)
+    await persistently(log_once)(check)
 
 
-async def _objection(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
+async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:
+    """The error message for rejected credentials or missing permissions, or None if there is no problem."""
     try:
         lacking = await missing(api, wanted, read_only=read_only)
     except Untrusted as error:
@@ -89,10 +94,12 @@ async def _objection(api: Api, wanted: Sequence[Permission], read_only: bool) ->
         if error.status in (401, 403):
             return f"the API server rejects our credentials: {error}; renew the kubeconfig's token or certificate"
         raise
-    return f"not permitted to {_names(lacking)}; grant that, as the roles in manifests/ do" if lacking else None
+    names = ", ".join(map(str, lacking))
+    return f"not permitted to {names}; grant that, as the roles in manifests/ do" if lacking else None
 
 
 async def _wait_ready(api: Api) -> None:
+    """Raise ApiError, so that the caller retries, unless /readyz passes. If /readyz is closed to us, wait 2 s."""
     try:
         await api.get("/readyz")
     except ApiError as error:
@@ -101,13 +108,9 @@ async def _wait_ready(api: Api) -> None:
         await asyncio.sleep(2)
 
 
-def _names(lacking: Iterable[Permission]) -> str:
-    return ", ".join(map(str, lacking))
-
-
 async def _is_allowed(api: Api, permission: Permission) -> bool:
     body = msgspec.json.encode({"spec": {"resourceAttributes": permission.attributes()}})
-    return decode(await api.send(Request("POST", _REVIEWS, body=body), 10), _Review).status.allowed
+    return decode(await api.send(Request("POST", _ACCESS_REVIEWS, body=body), 10), _AccessReview).status.allowed
 
 
 async def _can_list(api: Api, permission: Permission) -> bool:

@@ -1,4 +1,4 @@
-"""Joins a controller or a command to the real world: credentials, sockets, signals and the system clock."""
+"""The entry points of a controller and of a subcommand. They supply the real transport, clock and signal handlers."""
 
 import asyncio
 import asyncio.sslproto
@@ -9,7 +9,7 @@ import secrets
 import signal
 import socket
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from importlib.metadata import version
 from typing import Any, TypeVar
 
@@ -18,7 +18,7 @@ from prometheus_client import CollectorRegistry
 
 from kubeloop import logs, probes
 from kubeloop.api import Api
-from kubeloop.clock import Clock, ShowingClock
+from kubeloop.clock import Clock, DisplayClock
 from kubeloop.credentials import default_namespace, load_credentials
 from kubeloop.election import Timing
 from kubeloop.errors import ApiError, Fatal
@@ -53,9 +53,9 @@ def run_controller(
         burst=flags["kube_api_burst"],
     )
     logs.configure(flags["log_level"], flags["log_format"])
-    # asyncio keeps a buffer of this size for each TLS connection, and its own 256 kB add up to 15 MB in an outage.
+    # asyncio keeps a buffer of this size for each TLS connection. The default, 256 kB, adds up to 15 MB in an outage.
     asyncio.sslproto.SSLProtocol.max_size = 64 * 1024
-    gc.freeze()  # What the imports made lives for ever, and need not be scanned again.
+    gc.freeze()  # Objects made by imports are never freed, so the garbage collector can skip them.
     _run(_serve(options, build, flags))
 
 
@@ -73,7 +73,7 @@ def command(name: str, action: Callable[[Api, str | None], Awaitable[T]]) -> T:
     async def run() -> T:
         async with _connected(f"{name}-command", kubeconfig, kube_context) as transport:
             try:
-                return await action(Api(transport, ShowingClock(time.time()), CollectorRegistry()), namespace)
+                return await action(Api(transport, DisplayClock(time.time()), CollectorRegistry()), namespace)
             except ApiError as error:
                 cure = "ask for that permission" if error.status == 403 else "check --kubeconfig and --context"
                 raise Fatal(f"{error}; {cure}") from error
@@ -113,12 +113,10 @@ async def _connected(name: str, kubeconfig: str | None, context: str | None) -> 
         await transport.close()
 
 
-def _run(main: Awaitable[T]) -> T:
-    async def wait() -> T:
-        return await main
-
+def _run(main: Coroutine[Any, Any, T]) -> T:
+    """`asyncio.run`, with an error that is meant for the user unwrapped from the task groups' ExceptionGroups."""
     try:
-        return asyncio.run(wait())
+        return asyncio.run(main)
     except ExceptionGroup as group:
         first: Exception = group
         while isinstance(first, ExceptionGroup):

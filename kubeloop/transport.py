@@ -1,4 +1,4 @@
-"""HTTP to the API server over aiohttp, with credentials that follow their rotation."""
+"""The real Transport: HTTP to the API server over aiohttp. It reloads its credentials when they rotate."""
 
 import asyncio
 import contextlib
@@ -18,19 +18,22 @@ from yarl import URL
 from kubeloop.credentials import Credentials, load_credentials
 from kubeloop.errors import ApiError, Fatal, Untrusted
 from kubeloop.logs import Log
+from kubeloop.pacing import wait_at_most
 from kubeloop.wire import Request, Response
 
 log = Log(__name__)
 
 _RELOAD_SECONDS = 60
-_GATHERED_BYTES = 64 * 1024
-"""So much is read without waiting, so gathering never limits how fast a stream can go."""
+_BATCH_BYTES = 64 * 1024
+"""While a stream is batched, this much data is read at once, so that batching never limits its throughput."""
 _before_send: ContextVar[Callable[[], None] | None] = ContextVar("before_send", default=None)
 
 
 class _Connector(aiohttp.TCPConnector):
+    """Calls `Request.before_send` between getting a connection and sending on it."""
+
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        # Connecting can take seconds, and what justified a write may lapse meanwhile.
+        # Connecting can take seconds, during which the Lease may expire or the reason for a write may go away.
         connection = await super().connect(*args, **kwargs)
         try:
             if check := _before_send.get():
@@ -45,7 +48,7 @@ class HttpTransport:
     def __init__(self, credentials: Credentials, *, user_agent: str) -> None:
         self.credentials = credentials
         self._ssl = _ssl_context(credentials)
-        self._rejected = asyncio.Event()
+        self._unauthorized = asyncio.Event()
         self._sessions = {
             reserved: aiohttp.ClientSession(
                 connector=_Connector(limit=0),
@@ -64,13 +67,12 @@ class HttpTransport:
     async def follow_rotation(self, kubeconfig: str | None, context: str | None) -> None:
         """Reread the credentials every minute, and at once after a 401."""
         while True:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._rejected.wait(), _RELOAD_SECONDS)
-            self._rejected.clear()
+            await wait_at_most(_RELOAD_SECONDS, self._unauthorized)
+            self._unauthorized.clear()
             try:
                 fresh = await asyncio.wait_for(load_credentials(kubeconfig, context), _RELOAD_SECONDS)
                 if fresh.server != self.credentials.server:
-                    # `kubectl config use-context` must never turn a running controller on another cluster.
+                    # `kubectl config use-context` must never point a running controller at another cluster.
                     raise Fatal("the kubeconfig now names another server; restart to follow it")
                 if fresh.certificates != self.credentials.certificates:
                     self._ssl = _ssl_context(fresh)
@@ -96,7 +98,7 @@ class HttpTransport:
             async with await self._open(request) as response:
                 if response.status != 200:
                     raise ApiError.from_body(response.status, await response.read())
-                async with contextlib.aclosing(_chunks(response, request.gather_seconds)) as chunks:
+                async with contextlib.aclosing(_chunks(response, request.batch_seconds)) as chunks:
                     yield chunks
 
     async def _open(self, request: Request) -> aiohttp.ClientResponse:
@@ -117,18 +119,20 @@ class HttpTransport:
             allow_redirects=False,
         )
         if response.status == 401:
-            self._rejected.set()
+            self._unauthorized.set()
         return response
 
 
-async def _chunks(response: aiohttp.ClientResponse, gather_seconds: float) -> AsyncGenerator[bytes, None]:
+async def _chunks(response: aiohttp.ClientResponse, batch_seconds: float) -> AsyncGenerator[bytes, None]:
+    """Yield the body's chunks. After one arrives, let data pile up in the socket for `batch_seconds`."""
     transport = response.connection.transport if response.connection else None
-    connection = transport.get_extra_info("socket") if transport and gather_seconds else None
+    connection = transport.get_extra_info("socket") if transport and batch_seconds else None
 
-    def wake_at(size: int) -> None:
-        # A TLS transport that is paused goes on reading, so the kernel is asked not to wake us.
+    def set_low_water_mark(size: int) -> None:
+        # With SO_RCVLOWAT, the socket is not readable until it holds `size` bytes. Pausing asyncio's transport would
+        # not do: with TLS it goes on reading.
         if connection:
-            with contextlib.suppress(OSError):  # It has been closed.
+            with contextlib.suppress(OSError):  # The socket may be closed already.
                 connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, size)
 
     timer: asyncio.TimerHandle | None = None
@@ -136,13 +140,13 @@ async def _chunks(response: aiohttp.ClientResponse, gather_seconds: float) -> As
     try:
         async for chunk in response.content.iter_any():
             if connection and (timer is None or timer.when() <= loop.time()) and not response.content.is_eof():
-                wake_at(_GATHERED_BYTES)
-                timer = loop.call_later(gather_seconds, wake_at, 1)
+                set_low_water_mark(_BATCH_BYTES)
+                timer = loop.call_later(batch_seconds, set_low_water_mark, 1)
             yield chunk
     finally:
         if timer and timer.when() > loop.time():
             timer.cancel()
-            wake_at(1)
+            set_low_water_mark(1)
 
 
 def _ssl_context(credentials: Credentials) -> ssl.SSLContext:
@@ -164,7 +168,7 @@ def _as_api_error() -> Iterator[None]:
         yield
     except aiohttp.ClientConnectorCertificateError as error:
         raise Untrusted(0, f"the API server's certificate is not trusted: {error.certificate_error}") from error
-    except aiohttp.ClientResponseError as error:  # Its text would include the request's headers.
+    except aiohttp.ClientResponseError as error:  # str(error) would include the request's headers.
         raise ApiError(0, f"no answer from the API server: {error.message}") from error
     except (aiohttp.ClientError, OSError) as error:
         raise ApiError(0, f"no answer from the API server: {str(error) or type(error).__name__}") from error

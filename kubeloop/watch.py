@@ -1,12 +1,13 @@
-"""List, then follow: the loop under every cache.
+"""The list-and-watch loop under every cache, like client-go's reflector.
 
-A watch that ends or breaks resumes from its last version, so no change is missed. Only a 410, or a request from the
-owner, leads to a new list. The server is asked to end each watch within seconds; one that it does not end is a
-silent connection, and is dropped.
+A watch that ends or breaks resumes from its last resourceVersion, so no change is missed. The cache is relisted only if
+the watch cannot resume, as after a 410, or if its owner asks. Each watch asks the API server to end it within seconds.
+One that stays open well past that has a dead connection, and is dropped.
 
-The server does not say when etcd has been restored from a backup. It accepts a watch from a version that it has not
-reached, and sends nothing. But a restore stops every API server, so it interrupts every watch. An interrupted watch
-therefore compares a list with the versions that it has seen before it resumes, and writes wait until it has.
+This loop also detects a restore of etcd from a backup, which the API server does not announce: it accepts a watch from
+a resourceVersion that it has not reached, and sends nothing. But a restore stops every API server, so it interrupts
+every watch. Before an interrupted watch resumes, it therefore lists the resource and checks that no resourceVersion
+went back. Writes wait for that check.
 """
 
 import asyncio
@@ -28,26 +29,26 @@ log = Log(__name__)
 
 _WATCH_SECONDS = (10, 15)
 _OVERDUE_SECONDS = 5
-_GATHER_SECONDS = 0.1
-_ABSENT_SECONDS = 5
-_SHORTEST_SECONDS = 0.5
-_COMPLAINT_SECONDS = 30
+_BATCH_SECONDS = 0.1
+_NOT_INSTALLED_SECONDS = 5
+_MIN_INTERVAL_SECONDS = 0.5
+_LOG_INTERVAL_SECONDS = 30
 
 
-class _Envelope(View, frozen=True):
+class _WatchEvent(View, frozen=True):
     type: str
     object: msgspec.Raw
 
 
-class _Placement(View, frozen=True):
+class _Spec(View, frozen=True):
     node_name: str = ""
 
 
 class Header(View, frozen=True):
-    """Enough of an object to tell whether the rest is worth decoding."""
+    """The fields that are decoded for every watch event. They tell whether the rest is worth decoding."""
 
     metadata: Identity = Identity()
-    spec: _Placement = _Placement()
+    spec: _Spec = _Spec()
 
 
 class _Listed(View, frozen=True):
@@ -60,12 +61,16 @@ class Change(NamedTuple):
     raw: msgspec.Raw
 
 
-_envelope = msgspec.json.Decoder(_Envelope).decode
+_read_event = msgspec.json.Decoder(_WatchEvent).decode
 read_header = msgspec.json.Decoder(Header, strict=False).decode
 
 
 async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Change | int], None]:
-    """A watch's events, a chunk's worth at a time. A bookmark is just its version, and an error is raised."""
+    """Parse a watch's body into one list of events for each chunk.
+
+    A BOOKMARK is given as its resourceVersion. An ERROR is raised as ApiError, and so is a line that cannot be decoded,
+    with status 410 so that the caller relists.
+    """
     rest = b""
     async for chunk in chunks:
         *lines, rest = (rest + chunk).split(b"\n")
@@ -73,9 +78,9 @@ async def read_changes(chunks: AsyncIterator[bytes]) -> AsyncGenerator[list[Chan
         for line in lines:
             try:
                 try:
-                    event = _envelope(line)
+                    event = _read_event(line)
                 except RecursionError:
-                    event = _envelope(shallow(line))
+                    event = _read_event(shallow(line))
                 if event.type == "ERROR":
                     yield changes
                     raise ApiError.from_body(0, bytes(event.object))
@@ -103,40 +108,47 @@ class Watch:
         is_busy: bool = False,
         guards_writes: bool = True,
     ) -> None:
-        """`relist` loads the owner's cache and returns its version, or None if the resource is not installed.
+        """`relist` reloads the owner's cache, and `apply` updates it with one event.
 
-        On a busy watch, an event that closely follows another may arrive up to a tenth of a second late.
-        With `guards_writes`, all writes wait for this watch to rule out a restore of etcd. One such watch is enough.
+        `relist` returns the list's resourceVersion, or None if the resource is not installed.
+
+        `is_busy` reads events in batches to save CPU. One that closely follows another may then be up to 0.1 s late.
+
+        `guards_writes` makes all of the process's writes wait while this watch checks for a restore of etcd. One such
+        watch in a process is enough.
         """
-        self._gather_seconds = _GATHER_SECONDS if is_busy else 0.0
+        self._batch_seconds = _BATCH_SECONDS if is_busy else 0.0
         self._api = api
         self._path = path
         self._relist = relist
         self._apply = apply
         self._params = params or {}
         self._must_list = True
-        self._lists_after_watch = False
+        self._must_list_after_watch = False
         self._list_requests = 0
         self._deadline: asyncio.Timeout | None = None
-        self._complained_at = float("-inf")
+        self._failure_logged_at = float("-inf")
         self._versions: dict[str, int] | None = None
-        """Of each object, by name. Kept only for an owner that lists with `pages`."""
-        self._checked = asyncio.Event()
-        """Clear from an interruption until a restore of etcd has been ruled out."""
-        self._checked.set()
-        self._must_check = False
+        """Each object's last seen resourceVersion, by name. None unless the owner lists with `pages`."""
+        self._restore_ruled_out = asyncio.Event()
+        """Cleared when the watch is interrupted, and set again once a list shows that etcd was not restored."""
+        self._restore_ruled_out.set()
+        self._must_check_restore = False
         if guards_writes:
-            api.restore_checks.append(self._checked)
+            api.restore_checks.append(self._restore_ruled_out)
         self.version = 0
         self.heard_at = api.clock.now()
-        """When the server last showed that the cache was current. During a relist, still the time before it."""
+        """When the cache was last known to be current. It is updated only after `relist` has returned."""
         self.on_connected: Callable[[], None] = lambda: None
         self.interruptions = 0
-        """When this grows, an owner that does not list with `pages` must look for a restore of etcd itself."""
+        """Counts broken connections and outages, but not watches that end normally.
+
+        After each, an owner that does not list with `pages` must check for a restore of etcd itself.
+        """
         api.connectivity.on_regained += [self._interrupt, self.reconnect]
 
     async def pages(self) -> AsyncIterator[Page]:
-        """A consistent list. If it contradicts what we had seen before asking for it, etcd has been restored."""
+        """Make a consistent list, and report a restore of etcd if it contradicts the resourceVersions seen before."""
         known, reached = dict(self._versions or {}), self.version
         listed: dict[str, int] = {}
         async for page in self._api.pages(self._path, self._params):
@@ -146,7 +158,8 @@ class Watch:
                 metadata = decode(raw, _Listed).metadata
                 seen = known.get(metadata.name, 0)
                 listed[metadata.name] = found = metadata.resource_version
-                # We saw every change up to `reached`, so an object can only differ by a change after that.
+                # We saw every change up to `reached`. An object that differs from what we saw must therefore have a
+                # later resourceVersion, unless etcd was restored.
                 if found != seen and found <= reached:
                     self._api.report_restore(f"{self._path}/{metadata.name}", seen=seen, found=found)
             yield page
@@ -159,42 +172,47 @@ class Watch:
             self._deadline.reschedule(self._api.clock.now())
 
     def relist(self) -> None:
+        """Drop the watch and list again. If a list is in flight, another follows it."""
         self._must_list = True
         self._list_requests += 1
         self.reconnect()
 
     async def run(self) -> None:
         while True:
-            earliest_next = self._api.clock.now() + _SHORTEST_SECONDS
-            await persistently(self._complain)(self._round)
+            earliest_next = self._api.clock.now() + _MIN_INTERVAL_SECONDS
+            await persistently(self._log_failure)(self._list_and_watch)
             await asyncio.sleep(earliest_next - self._api.clock.now())
 
-    async def _round(self) -> None:
+    async def _list_and_watch(self) -> None:
+        """One pass of the loop: check for a restore or relist if needed, then run one watch request until it ends."""
         seconds = random.randint(*_WATCH_SECONDS)
         interruptions = self.interruptions
-        has_listed = self._must_list or self._must_check
-        if self._must_check and not self._must_list:
-            await self._check()
+        has_listed = self._must_list or self._must_check_restore
+        if self._must_check_restore and not self._must_list:
+            await self._check_restore()
         installed = not self._must_list or await self._list()
         if (installed and self._must_list) or interruptions != self.interruptions:
             return
-        self._checked.set()
-        self._must_check, opened_at = False, self._api.clock.now()
-        self._must_list |= self._lists_after_watch
+        self._restore_ruled_out.set()
+        self._must_check_restore, opened_at = False, self._api.clock.now()
+        self._must_list |= self._must_list_after_watch
         overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
             async with asyncio.timeout_at(overdue_at) as self._deadline:
-                await (self._follow(seconds) if installed else asyncio.sleep(_ABSENT_SECONDS))
+                await (self._watch(seconds) if installed else asyncio.sleep(_NOT_INSTALLED_SECONDS))
         except TimeoutError:
             log.debug("dropped a watch", path=self._path)
-            if self._deadline and self._deadline.when() == overdue_at:  # And not brought forward by `reconnect`.
+            # An overdue watch had a dead connection. One that `reconnect` ended early was not interrupted.
+            if self._deadline and self._deadline.when() == overdue_at:
                 self._interrupt()
         except ApiError as error:
             if error.status not in (404, 410) and not error.is_version_too_large:
                 if error.status == 0 or error.status >= 500:
                     self._interrupt()
-                    if has_listed and self._api.clock.now() < opened_at + _SHORTEST_SECONDS:
-                        self._checked.set()  # Only watches fail. No restore fits between that list and now.
+                    if has_listed and self._api.clock.now() < opened_at + _MIN_INTERVAL_SECONDS:
+                        # A list has just worked, and only the watch failed. etcd cannot have been restored in so short
+                        # a time, so let writes go on.
+                        self._restore_ruled_out.set()
                 raise
             log.info("a watch cannot resume, so listing again", path=self._path, cause=error)
             self._must_list = True
@@ -204,33 +222,35 @@ class Watch:
     def _interrupt(self) -> None:
         self.interruptions += 1
         if self._versions is not None:
-            self._must_check = True
-            self._checked.clear()
+            self._must_check_restore = True
+            self._restore_ruled_out.clear()
 
-    async def _check(self) -> None:
-        """Look for a restore of etcd, leaving the owner's cache as it is."""
+    async def _check_restore(self) -> None:
+        """List only to check for a restore of etcd, without touching the owner's cache."""
         before = set(self._versions or ())
         try:
             async for _ in self.pages():
                 pass
         except ApiError as error:
             if error.status != 404:
-                self._checked.clear()
+                self._restore_ruled_out.clear()
                 raise
             self._must_list = True
-        # The watch will report an object that was deleted, but not one whose creation a restore has undone.
-        self._lists_after_watch |= not before.issubset(self._versions or ())
+        # If a known object is missing from the list, relist after the next watch. The watch reports a deletion, but
+        # sends no event for an object whose creation a restore undid.
+        self._must_list_after_watch |= not before.issubset(self._versions or ())
 
     async def _list(self) -> bool:
+        """Have the owner reload its cache. Returns whether the resource is installed."""
         started, requests = self._api.clock.now(), self._list_requests
         version = await self._relist()
-        self._lists_after_watch = False
+        self._must_list_after_watch = False
         self.heard_at = started
         self.version = version or 0
         self._must_list = version is None or requests != self._list_requests
         return version is not None
 
-    async def _follow(self, seconds: int) -> None:
+    async def _watch(self, seconds: int) -> None:
         now = self._api.clock.now
         params = {
             **self._params,
@@ -240,7 +260,7 @@ class Watch:
             "timeoutSeconds": str(seconds),
         }
         opened = now()
-        request = Request("GET", self._path, params, gather_seconds=self._gather_seconds)
+        request = Request("GET", self._path, params, batch_seconds=self._batch_seconds)
         async with self._api.transport.stream(request) as chunks:
             self.on_connected()
             async for changes in read_changes(chunks):
@@ -260,8 +280,8 @@ class Watch:
         if now() >= opened + seconds:
             self.heard_at = opened + seconds
 
-    def _complain(self, error: ApiError) -> None:
-        if (now := self._api.clock.now()) - self._complained_at >= _COMPLAINT_SECONDS:
-            self._complained_at = now
+    def _log_failure(self, error: ApiError) -> None:
+        if (now := self._api.clock.now()) - self._failure_logged_at >= _LOG_INTERVAL_SECONDS:
+            self._failure_logged_at = now
             cure = "grant list and watch on it" if error.status == 403 else None
             log.warning("cannot follow a resource, and will keep trying", path=self._path, cause=error, cure=cure)
