@@ -12,9 +12,7 @@ from kubeloop.durations import format_duration
 from kubeloop.process import command, run_controller
 from kubeloop.report import find_leader
 from nodelifecycle.controller import EVENT_SOURCE, NAME, NodeLifecycle
-from nodelifecycle.settings import Settings
-
-_SETTINGS = [field.name for field in dataclasses.fields(Settings) if field.name != "rules"]
+from nodelifecycle.settings import FLAG_FIELDS, Settings
 
 
 def _setting(flag: str, type_: Any, text: str) -> Callable[[flags.F], flags.F]:
@@ -51,18 +49,19 @@ def cli(context: click.Context, /, **values: Any) -> None:
 @click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="How to print it.")
 def status(output: str, **_: Any) -> None:
     """Show the leader's zones, brakes, silent nodes and queues."""
-    from nodelifecycle.status import show  # Only this command pays for importing rich.
+    from nodelifecycle.status import show  # Imported here, so that the controller never loads rich.
 
     show(command(NAME, lambda api, namespace: find_leader(api, NAME, namespace)), as_json=output == "json")
 
 
 def _settings(values: dict[str, Any]) -> Settings:
-    settings = Settings(**{name: values[name] for name in _SETTINGS})
+    settings = Settings(**{name: values[name] for name in FLAG_FIELDS})
     if not values["rules"]:
         if settings.rules_only:
             raise click.UsageError("--rules-only has nothing to do without rules; add --rules FILE")
         return settings
-    from nodelifecycle.rulefile import load_rules  # Only a process with rules pays for building its models.
+    # Imported here, so that a process without rules never builds the pydantic models.
+    from nodelifecycle.taints.rulefile import load_rules
 
     return dataclasses.replace(settings, rules=load_rules(Path(values["rules"]).expanduser()))
 

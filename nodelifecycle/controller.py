@@ -1,21 +1,33 @@
-"""Wires the parts together. All time comes from the runtime's clock and all I/O from its API."""
+"""Wires the parts together. All time comes from the runtime's clock and all I/O from its API.
+
+What `__init__` builds runs on every replica, so a standby takes over already knowing how long each node has been
+silent. What `lead` builds lasts only while this replica is the leader.
+"""
 
 import asyncio
 
 from kubeloop.logs import Log
 from kubeloop.objects import LEASES
 from kubeloop.permissions import Permission, permissions
+from kubeloop.queue import WorkQueue
 from kubeloop.runtime import Runtime
-from nodelifecycle.leases import NAMESPACE, Leases
-from nodelifecycle.marker import Marker
-from nodelifecycle.monitor import Monitor
+from nodelifecycle.cache import Handler, NodeCache
+from nodelifecycle.dryrun.comparison import Comparison
+from nodelifecycle.dryrun.overlay import DryRunOverlay
+from nodelifecycle.health.heartbeats import Heartbeats
+from nodelifecycle.health.leases import NAMESPACE, Leases
+from nodelifecycle.health.monitor import Monitor
+from nodelifecycle.health.pod_marker import PodMarker
+from nodelifecycle.health.probe import probe_forever
+from nodelifecycle.health.registration import Registration
+from nodelifecycle.metrics import Metrics
 from nodelifecycle.nodes import Node
-from nodelifecycle.pacer import Pacer
 from nodelifecycle.settings import Settings
-from nodelifecycle.shadow import Shadow
 from nodelifecycle.summary import Summary, summarize
-from nodelifecycle.tainter import Tainter
-from nodelifecycle.world import World
+from nodelifecycle.taints import gauges
+from nodelifecycle.taints.reconciler import TaintReconciler
+from nodelifecycle.taints.rules import RuleMatches
+from nodelifecycle.taints.zone_limiter import ZoneLimiter
 
 log = Log(__name__)
 
@@ -30,18 +42,26 @@ PERMISSIONS = (
     *permissions("patch", "pods/status"),
     *permissions("get list watch", "leases", group=LEASES, namespace=NAMESPACE),
 )
-"""Events, the status report and the election need their own, and are the runtime's."""
+"""The runtime adds the permissions for events, the status report and leader election."""
 
 
 class NodeLifecycle:
     def __init__(self, runtime: Runtime, settings: Settings) -> None:
         self._settings = settings
-        self._world = world = World(runtime, settings)
-        self._leases = Leases(runtime.api, world.heartbeats, world.sight, world.metrics)
-        self._marker = Marker(world)
-        self._pacer: Pacer | None = None
-        self._announced: set[str] = set()
-        watches = {"nodes": world.fleet.informer.watch}
+        self._api = api = runtime.api
+        self._clock = clock = runtime.clock
+        self._events = runtime.events
+        self._metrics = metrics = Metrics(runtime.registry)
+        self._heartbeats = heartbeats = Heartbeats(settings, clock.now())
+        self._leases = Leases(api, heartbeats)
+        self._matches = RuleMatches(settings.rules)
+        self._comparison = Comparison(settings, heartbeats, clock, metrics) if runtime.options.dry_run else None
+        overlay = DryRunOverlay(heartbeats, self._comparison) if self._comparison else None
+        self._cache = cache = NodeCache(api, overlay, self._on_node)
+        self._pod_marker = PodMarker(cache, heartbeats, api, runtime.events, metrics, overlay)
+        self._registration = Registration(runtime.events)
+        self._limiter: ZoneLimiter | None = None
+        watches = {"nodes": cache.informer.watch}
         runtime.expose_staleness(watches if settings.rules_only else watches | {"leases": self._leases.watch})
 
     def permissions(self) -> tuple[Permission, ...]:
@@ -50,67 +70,66 @@ class NodeLifecycle:
     async def observe(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             if not self._settings.rules_only:
-                tasks.create_task(self._leases.run())
-                await self._leases.loaded.wait()  # Whether a node has a Lease decides what its first sight means.
-            await self._world.fleet.informer.run()
+                tasks.create_task(probe_forever(self._api, self._heartbeats.observed_time, self._metrics))
+                tasks.create_task(self._leases.watch.run())
+                # Leases come first: a node that has one is timed from now, and not from its creation.
+                await self._leases.loaded.wait()
+            await self._cache.informer.run()
 
     async def wait_loaded(self) -> None:
-        await self._world.fleet.informer.loaded.wait()
-        posted = {condition.type for node in self._world.fleet.nodes.values() for condition in node.conditions}
+        await self._cache.informer.loaded.wait()
+        posted = {condition.type for node in self._cache.nodes.values() for condition in node.conditions}
         for condition in sorted({rule.condition for rule in self._settings.rules} - posted):
             cure = "check its spelling and case, and that its detector runs"
             log.warning("no node has a rule's condition yet", condition=condition, cure=cure)
 
     async def lead(self) -> None:
-        world = self._world
-        tainter = Tainter(world)
-        self._pacer = tainter.pacer
-        listeners = [tainter.note_node]
-        if not self._settings.rules_only:
-            listeners += [self._marker.note_node, self._announce]
-        for node in world.fleet.nodes.values():
-            for listener in listeners:
-                listener(None, node)
-        self._announced &= {node.uid for node in world.fleet.nodes.values()}
-        world.fleet.listeners += listeners
+        settings, cache, clock, metrics = self._settings, self._cache, self._clock, self._metrics
+        queue: WorkQueue[str] = WorkQueue(clock)
+        self._limiter = limiter = ZoneLimiter(
+            settings, cache, self._heartbeats, self._matches, clock, metrics, queue.add
+        )
+        reconciler = TaintReconciler(settings, cache, self._matches, limiter, queue, clock, metrics)
+        handlers: list[Handler] = [limiter.on_node, reconciler.on_node]
+        if not settings.rules_only:
+            handlers += [self._pod_marker.on_node, self._registration.on_node]
+        self._registration.forget_all_but(cache.nodes.values())
         try:
-            async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(tainter.run())
-                if not self._settings.rules_only:
-                    tasks.create_task(Monitor(world, self._leases, on_given_up=self._marker.attend).run())
-                    tasks.create_task(self._marker.run())
-                if world.shadow:
-                    tasks.create_task(self._compare(world.shadow, tainter.pacer))
+            with cache.subscribed(handlers):
+                async with asyncio.TaskGroup() as tasks:
+                    tasks.create_task(reconciler.run())
+                    if not settings.rules_only:
+                        tasks.create_task(self._new_monitor().run())
+                        tasks.create_task(self._pod_marker.run())
+                    if self._comparison:
+                        tasks.create_task(self._comparison.run(limiter.health_brake))
         finally:
-            for listener in listeners:
-                world.fleet.listeners.remove(listener)
-            self._pacer = None
-            world.metrics.end_term()
+            self._limiter = None
+            gauges.clear(metrics)
 
     def report(self) -> Summary:
-        pacer = self._pacer
+        limiter = self._limiter
         return summarize(
             self._settings,
-            self._world.fleet.nodes.values(),
-            pacer.lanes if pacer else {},
-            late=pacer.late if pacer else (),
-            all_zones_down=pacer is not None and pacer.all_zones_down,
+            self._cache.nodes.values(),
+            limiter.queues if limiter else {},
+            late=limiter.late if limiter else (),
+            all_zones_down=limiter is not None and limiter.all_zones_down,
         )
 
-    def _announce(self, old: Node | None, new: Node | None) -> None:
-        record = self._world.events.record
-        if new is not None and new.uid not in self._announced:
-            self._announced.add(new.uid)
-            message = f"Node {new.name} event: Registered Node {new.name} in Controller"
-            record(new.reference, "Normal", "RegisteredNode", message)
-        elif new is None and old is not None:
-            self._announced.discard(old.uid)
-            log.info("node is gone", node=old.name)
-            message = f"Node {old.name} event: Removing Node {old.name} from Controller"
-            record(old.reference, "Normal", "RemovingNode", message)
+    def _new_monitor(self) -> Monitor:
+        return Monitor(
+            self._settings,
+            self._cache,
+            self._heartbeats,
+            self._leases,
+            self._clock,
+            self._events,
+            self._metrics,
+            on_silent_again=self._pod_marker.enqueue,
+        )
 
-    async def _compare(self, shadow: Shadow, pacer: Pacer) -> None:
-        shadow.brake_on = pacer.brake_on
-        while True:
-            await asyncio.sleep(self._settings.node_monitor_period)
-            shadow.report_unmatched()
+    def _on_node(self, old: Node | None, new: Node | None) -> None:
+        now = self._clock.now()
+        self._heartbeats.on_node(old, new, now=now, wall=self._clock.wall())
+        self._matches.on_node(old, new, now=now, after_gap=self._cache.may_have_skipped_versions(old, new))

@@ -2,10 +2,6 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from nodelifecycle.lanes import Lane
-from nodelifecycle.taints import HEALTH
-from nodelifecycle.zones import Brake, Count
-
 
 class Metrics:
     def __init__(self, registry: CollectorRegistry) -> None:
@@ -18,49 +14,30 @@ class Metrics:
         def histogram(name: str, text: str, first: float) -> Histogram:
             return Histogram(name, text, buckets=[first * 4**n for n in range(8)], registry=registry)
 
-        self._size = gauge("node_collector_zone_size", "Counted nodes.", "zone")
-        self._unhealthy = gauge("node_collector_unhealthy_nodes_in_zone", "Counted nodes that are not ready.", "zone")
-        self._health = gauge("node_collector_zone_health", "The percentage of counted nodes that are ready.", "zone")
+        self.zone_size = gauge("node_collector_zone_size", "Counted nodes.", "zone")
+        self.zone_unhealthy = gauge(
+            "node_collector_unhealthy_nodes_in_zone", "Counted nodes that are not ready.", "zone"
+        )
+        self.zone_health = gauge(
+            "node_collector_zone_health", "The percentage of counted nodes that are ready.", "zone"
+        )
         self.evictions = counter("node_collector_evictions", "Nodes given a health taint through the queue.", "zone")
         self.node_seconds = histogram(
             "node_collector_update_node_health_duration_seconds", "Time to check one node's heartbeat.", 0.001
         )
-        self.pass_seconds = histogram(
+        self.all_nodes_seconds = histogram(
             "node_collector_update_all_nodes_health_duration_seconds", "Time to check every node's heartbeat.", 0.01
         )
-        self._waiting = gauge("node_lifecycle_queued_nodes", "Nodes waiting for a NoExecute taint.", "zone", "taint")
-        self._rate = gauge("node_lifecycle_taint_rate", "NoExecute taints allowed a second.", "zone", "taint")
-        self._braking = gauge("node_lifecycle_braking", "1 while a brake slows or stops the queue.", "zone", "taint")
+        self.queued_nodes = gauge(
+            "node_lifecycle_queued_nodes", "Nodes waiting for a NoExecute taint.", "zone", "taint"
+        )
+        self.taint_rate = gauge("node_lifecycle_taint_rate", "NoExecute taints allowed a second.", "zone", "taint")
+        self.braking = gauge("node_lifecycle_braking", "1 while a brake slows or stops the queue.", "zone", "taint")
         self.all_zones_down = gauge("node_lifecycle_all_zones_down", "1 while no counted node is ready.")
         self.rule_taints = counter("node_lifecycle_rule_taints", "Taints added by node rules.", "taint")
         self.pods_marked = counter("node_lifecycle_pods_marked", "Pods marked not ready.")
         self.blind_seconds = counter("node_lifecycle_blind_seconds", "Time that was not counted as silence.")
         self.failures = counter("node_lifecycle_failures", "Steps that failed and were queued again.", "step")
         for step in ("node", "node_status", "pod_status"):
-            self.failures.labels(step)  # From zero, so that `increase` sees the first failure.
+            self.failures.labels(step)  # Creates the series at 0, so that `increase` sees the first failure.
         self.differences = counter("node_lifecycle_dry_run_differences", "Times that the built-in acted otherwise.")
-
-    def show_zone(self, zone: str, count: Count) -> None:
-        self._size.labels(zone).set(count.size)
-        self._unhealthy.labels(zone).set(count.unhealthy)
-        self._health.labels(zone).set(100 * (count.size - count.unhealthy) / count.size if count.size else 100)
-        self.evictions.labels(zone)
-
-    def show_lane(self, zone: str, subject: str, lane: Lane) -> None:
-        for taint, nodes in lane.waiting_for.items():
-            self._waiting.labels(zone, taint).set(nodes)
-            self._rate.labels(zone, taint).set(lane.verdict.rate)
-            self._braking.labels(zone, taint).set(lane.verdict.brake is not Brake.NONE)
-        if subject == HEALTH:
-            self.show_zone(zone, lane.verdict.tally)
-
-    def drop_lane(self, zone: str, lane: Lane) -> None:
-        for gauge in (self._waiting, self._rate, self._braking):
-            for taint in lane.waiting_for:
-                gauge.remove(zone, taint)
-
-    def end_term(self) -> None:
-        """A standby shows no zones, so sums over the replicas stay right."""
-        for gauge in (self._size, self._unhealthy, self._health, self._waiting, self._rate, self._braking):
-            gauge.clear()
-        self.all_zones_down.set(0)

@@ -1,8 +1,19 @@
-"""What an operator can choose. The defaults are kube-controller-manager's."""
+"""What an operator can choose, by flags and in the rules file. The defaults are kube-controller-manager's."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
-from nodelifecycle.rules import Rule
+from kubeloop.objects import Taint
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Give a node `taint` once its `condition` has had `status` for `for_seconds`."""
+
+    condition: str
+    status: str
+    taint: Taint
+    for_seconds: float = 0.0
+    clear_after_seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -18,3 +29,7 @@ class Settings:
     unhealthy_zone_threshold: float = 0.55
     rules: tuple[Rule, ...] = ()
     rules_only: bool = False
+
+
+FLAG_FIELDS = tuple(field.name for field in fields(Settings) if field.name != "rules")
+"""The fields that hold a flag's value as it is. `rules` holds the content of the file that its flag names."""

@@ -1,4 +1,4 @@
-"""Prints the leader's summary. All of it passes through `plain` and `Text`, so no name is read as markup."""
+"""Prints the leader's summary. All text passes through `plain` and `Text`, so rich reads no name as markup."""
 
 import json
 from collections.abc import Iterable
@@ -17,11 +17,11 @@ from kubeloop.text import plain
 from nodelifecycle.summary import Summary, ZoneSummary
 
 _PIPE_WIDTH = 1000
-"""Off a terminal no line is wrapped, so that `grep` finds whole rows."""
+"""The width when output is not a terminal. No row is wrapped then, so `grep` finds whole rows."""
 
 
 def show(leader: Leader | None, *, as_json: bool) -> None:
-    """Raises Fatal, after printing what there is, unless a leader is at work."""
+    """Print the report. If no replica leads now, print the last leader's, if there is one, and raise Fatal."""
     if leader is None:
         raise Fatal("found no leader's report; start node-lifecycle without --dry-run, or check --namespace")
     try:

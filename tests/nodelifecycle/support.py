@@ -5,8 +5,7 @@ import itertools
 from kubeloop.objects import Taint
 from kubesandbox import objects
 from nodelifecycle.nodes import Condition, Node
-from nodelifecycle.rules import Rule
-from nodelifecycle.settings import Settings
+from nodelifecycle.settings import Rule, Settings
 
 STAMP = "2026-03-01T12:00:00Z"
 EARLIER = "2026-03-01T11:00:00Z"

@@ -10,7 +10,7 @@ import pytest
 
 from kubesandbox import objects
 from kubesandbox.waiting import wait_for
-from nodelifecycle.nodes import RULE_RECORD
+from nodelifecycle.nodes import RULE_ANNOTATION
 from tests.nodelifecycle.support import DEADLOCK, NOT_READY, UNREACHABLE
 
 QUICK = ("--node-monitor-period=200ms", "--node-monitor-grace-period", "4s")
@@ -96,7 +96,7 @@ def test_a_rule_taints_and_untaints(cluster, tmp_path, rules_only):
     kubelets.report("a", KernelDeadlock="False")
     wait_for(lambda: not keys(cluster, "a"))
 
-    assert RULE_RECORD not in cluster.node("a")["metadata"].get("annotations", {})
+    assert RULE_ANNOTATION not in cluster.node("a")["metadata"].get("annotations", {})
     assert keys(cluster, "a", "NoSchedule") == ({NOT_READY} if rules_only else set())
 
 
@@ -159,6 +159,8 @@ def test_a_mistyped_address_gets_one_line(cluster, tmp_path, server, address, wo
 
 
 def test_the_controller_imports_neither_the_rules_reader_nor_rich():
-    code = "import sys, nodelifecycle.cli; print(sorted({'nodelifecycle.rulefile', 'rich'} & sys.modules.keys()))"
+    code = (
+        "import sys, nodelifecycle.cli; print(sorted({'nodelifecycle.taints.rulefile', 'rich'} & sys.modules.keys()))"
+    )
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from kubeloop.durations import LONGEST_SECONDS
 from kubeloop.errors import Fatal
 from kubeloop.objects import Taint
-from nodelifecycle.nodes import RULE_RECORD
-from nodelifecycle.rulefile import load_rules
-from nodelifecycle.rules import Rule, record_of, recorded_taints
-from nodelifecycle.taints import OWNED_KEYS, Situation, plan
+from nodelifecycle.nodes import RULE_ANNOTATION
+from nodelifecycle.settings import Rule
+from nodelifecycle.taints.plan import OWNED_KEYS, Situation, plan
+from nodelifecycle.taints.rulefile import load_rules
+from nodelifecycle.taints.rules import annotated_taints, annotation_for
 from tests.nodelifecycle.support import (
     DEADLOCK,
     EARLIER,
@@ -118,25 +119,25 @@ JSON = [
 
 
 @seeded
-@given(spliced(re.split(r'("[^"]*")', record_of([OURS])), JSON))
+@given(spliced(re.split(r'("[^"]*")', annotation_for([OURS])), JSON))
 @example(f'[{{"other":{DEEP}}}]')
 @example("\ud800")
-def test_a_damaged_record_removes_only_a_taint_that_it_names_in_full(record):
-    subject = node(taints=(OURS, THEIRS), rule_record=record)
+def test_a_damaged_annotation_removes_only_a_taint_that_it_names_in_full(annotation):
+    subject = node(taints=(OURS, THEIRS), rule_annotation=annotation)
 
     edit = plan(subject, Situation(), STAMP)
 
-    if recorded_taints(subject) is None:
+    if annotated_taints(subject) is None:
         assert edit is None
     elif edit and edit.steps:
         assert [step.taint for step in edit.steps] == [OURS]
-        assert all(json.dumps(part) in record for part in (OURS.key, OURS.value, OURS.effect, OURS.time_added))
+        assert all(json.dumps(part) in annotation for part in (OURS.key, OURS.value, OURS.effect, OURS.time_added))
 
 
-@pytest.mark.parametrize("record", ["{oops", "null", f'[{{"other":{DEEP}}}]', r'[{"key":"\ud800"}]'], ids=len)
-def test_a_damaged_record_gets_a_warning_and_is_replaced_when_a_rule_taints(sim, record):
+@pytest.mark.parametrize("annotation", ["{oops", "null", f'[{{"other":{DEEP}}}]', r'[{"key":"\ud800"}]'], ids=len)
+def test_a_damaged_annotation_gets_a_warning_and_is_replaced_when_a_rule_taints(sim, annotation):
     add_nodes(sim, 3)
-    sim.patch("nodes", "n00", {"metadata": {"annotations": {RULE_RECORD: record}}})
+    sim.patch("nodes", "n00", {"metadata": {"annotations": {RULE_ANNOTATION: annotation}}})
     detect(sim, "n00")
     start_with_rules(sim, rule(0))
     sim.until(lambda: taints(sim, "n00"))

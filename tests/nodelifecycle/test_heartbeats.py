@@ -225,7 +225,7 @@ def test_a_standby_counts_silence_from_the_death_and_not_from_its_election(sim):
     assert 70 < sim.until(lambda: marked_at(sim)) < 75.1
 
 
-def test_a_replica_that_lost_the_lease_does_the_whole_job_in_its_next_term(sim):
+def test_a_replica_that_lost_the_lease_does_the_whole_job_when_it_leads_again(sim):
     add_nodes(sim, 4)
     sim.add_pod("first", "n00")
     sim.add_pod("second", "n01")

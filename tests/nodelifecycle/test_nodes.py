@@ -32,7 +32,7 @@ def test_a_restart_writes_nothing_to_a_dead_node_or_its_pods(sim):
     assert not writes(sim, "nodes", "pods", since=100)
 
 
-def test_a_swap_is_one_write_that_never_leaves_the_node_bare(sim):
+def test_a_swap_is_one_write_that_never_leaves_the_node_untainted(sim):
     add_nodes(sim, 3)
     replica = sim.start_node_lifecycle()
     sim.kubelets.report("n00", Ready="False")
@@ -120,7 +120,7 @@ def test_pods_stay_ready_while_the_kubelet_says_not_ready_and_are_marked_when_it
     assert pod_ready(sim, "web") == "False"
 
 
-def test_marking_that_is_owed_survives_failures_and_a_restart(sim):
+def test_unfinished_pod_marking_survives_failures_and_a_restart(sim):
     add_nodes(sim, 3)
     for name in ("refused", "web"):
         sim.add_pod(name, "n00")

@@ -2,8 +2,8 @@ import pytest
 
 from kubeloop.errors import Fatal
 from kubeloop.objects import Taint
-from nodelifecycle.rulefile import load_rules
-from nodelifecycle.rules import Rule
+from nodelifecycle.settings import Rule
+from nodelifecycle.taints.rulefile import load_rules
 
 CLEAN = """\
 rules:

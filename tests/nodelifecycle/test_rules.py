@@ -3,7 +3,7 @@
 import pytest
 
 from kubesandbox import objects
-from nodelifecycle.nodes import RULE_RECORD
+from nodelifecycle.nodes import RULE_ANNOTATION
 from tests.nodelifecycle.support import (
     DEADLOCK,
     add_nodes,
@@ -21,7 +21,7 @@ from tests.nodelifecycle.support import (
 
 
 def record(sim, name):
-    return sim.node(name)["metadata"].get("annotations", {}).get(RULE_RECORD)
+    return sim.node(name)["metadata"].get("annotations", {}).get(RULE_ANNOTATION)
 
 
 @pytest.mark.parametrize("effect", ["NoExecute", "NoSchedule"])

@@ -4,11 +4,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from kubeloop.clock import timestamp
 from kubeloop.objects import Taint
-from nodelifecycle.conditions import unknown_conditions
-from nodelifecycle.nodes import parse_node, zone_key, zone_name
-from nodelifecycle.rules import record_of
-from nodelifecycle.taints import HEALTH, OWNED_KEYS, RULES, Situation, describe, is_owned, plan
+from nodelifecycle.health.conditions import MarkUnknown
+from nodelifecycle.nodes import zone_key, zone_name
+from nodelifecycle.parsing import parse_node
+from nodelifecycle.taints.plan import HEALTH, OWNED_KEYS, RULES, Situation, describe, is_owned, plan
+from nodelifecycle.taints.rules import annotation_for
 from tests.nodelifecycle.support import DEADLOCK, EARLIER, NOT_READY, STAMP, UNREACHABLE, node
 
 PREFIX = "node.kubernetes.io/"
@@ -26,7 +28,7 @@ def after(subject, situation):
     edit = plan(subject, situation, STAMP)
     if edit is None:
         return subject
-    return replace(subject, taints=edit.taints_of(subject), rule_record=edit.rule_record, labels_owed=())
+    return replace(subject, taints=edit.taints_after(subject), rule_annotation=edit.rule_annotation, labels_to_set=())
 
 
 @pytest.mark.parametrize(
@@ -86,27 +88,27 @@ def test_taints_follow_the_nodes_state(state, before, situation, expected):
 
 
 @pytest.mark.parametrize(
-    ("present", "recorded", "matches", "expected"),
+    ("present", "annotated", "matches", "expected"),
     [
         pytest.param([OURS], [OURS], False, [], id="ours goes with its rule"),
         pytest.param([OURS], [OURS], True, [OURS], id="ours stays"),
-        pytest.param([OURS], [], False, [OURS], id="an unrecorded one stays"),
+        pytest.param([OURS], [], False, [OURS], id="one that is not in the annotation stays"),
         pytest.param([RULE_TAINT], [], True, [RULE_TAINT], id="another's is not adopted"),
         pytest.param([RULE_TAINT], [OURS], False, [RULE_TAINT], id="another's in place of ours stays"),
-        pytest.param([RULE_TAINT], [RULE_TAINT], False, [RULE_TAINT], id="a record cannot claim kubectl's"),
+        pytest.param([RULE_TAINT], [RULE_TAINT], False, [RULE_TAINT], id="an annotation cannot claim kubectl's"),
     ],
 )
-def test_a_rule_removes_only_the_taint_that_it_added(present, recorded, matches, expected):
-    subject = node(taints=tuple(present), rule_record=record_of(recorded))
+def test_a_rule_removes_only_the_taint_that_it_added(present, annotated, matches, expected):
+    subject = node(taints=tuple(present), rule_annotation=annotation_for(annotated))
 
     result = after(subject, Situation(turns={RULES}, rule_taints={RULE_TAINT: True} if matches else {}))
 
     assert list(result.taints) == expected
-    assert result.rule_record == record_of(set(expected) & set(recorded) & {OURS})
+    assert result.rule_annotation == annotation_for(set(expected) & set(annotated) & {OURS})
 
 
-def test_a_record_that_cannot_be_understood_changes_nothing():
-    assert plan(node(taints=(OURS,), rule_record="{oops"), Situation(), STAMP) is None
+def test_an_annotation_that_cannot_be_understood_changes_nothing():
+    assert plan(node(taints=(OURS,), rule_annotation="{oops"), Situation(), STAMP) is None
 
 
 any_taint = st.builds(
@@ -152,7 +154,7 @@ def test_silence_sets_only_the_kubelets_conditions_and_keeps_those_already_unkno
     stopped = {"reason": "NodeStatusUnknown", "message": "Kubelet stopped posting node status."}
     never = {"reason": "NodeStatusNeverUpdated", "message": "Kubelet never posted node status."}
 
-    assert list(unknown_conditions(subject, STAMP)) == [
+    assert list(MarkUnknown(STAMP, timestamp(subject.created)).conditions(subject)) == [
         {"type": "Ready"} | unknown | stopped,
         {"type": "DiskPressure"} | unknown | stopped,
         {"type": "PIDPressure", "lastHeartbeatTime": "1970-01-01T00:00:00Z"} | unknown | never,
@@ -160,7 +162,7 @@ def test_silence_sets_only_the_kubelets_conditions_and_keeps_those_already_unkno
 
 
 @pytest.mark.parametrize(
-    ("labels", "owed"),
+    ("labels", "to_set"),
     [
         ({"kubernetes.io/os": "linux"}, {"beta.kubernetes.io/os": "linux"}),
         ({"kubernetes.io/arch": "arm64", "beta.kubernetes.io/arch": "amd64"}, {"beta.kubernetes.io/arch": "arm64"}),
@@ -169,10 +171,10 @@ def test_silence_sets_only_the_kubelets_conditions_and_keeps_those_already_unkno
         (None, {}),
     ],
 )
-def test_beta_labels_follow_the_stable_ones(labels, owed):
+def test_beta_labels_follow_the_stable_ones(labels, to_set):
     parsed = parse_node(msgspec.json.encode({"metadata": {"name": "a", "labels": labels}, "novel": 1}))
 
-    assert dict(parsed.labels_owed) == owed
+    assert dict(parsed.labels_to_set) == to_set
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodelifecycle.lanes import Lane
 from nodelifecycle.settings import Settings
-from nodelifecycle.zones import Brake, Count, State, Verdict, Zone, census, health_verdicts, rule_verdict
+from nodelifecycle.taints.zone_queue import ZoneQueue
+from nodelifecycle.taints.zones import Brake, Count, State, Verdict, Zone, count_zones, health_verdicts, rule_verdict
 from tests.nodelifecycle.support import node
 
 
@@ -38,14 +38,14 @@ def test_a_zones_rate_follows_its_unhealthy_share(down, size, state, rate):
 def test_a_zone_of_excluded_nodes_stops_with_the_others_and_never_keeps_them_going():
     nodes = [node("a", "Unknown"), node("b", None), node("c", zone="z", excluded=True)]
 
-    verdicts = health_verdicts(census(nodes, ()), Settings())
+    verdicts = health_verdicts(count_zones(nodes, ()), Settings())
 
     assert {(verdict.rate, verdict.brake) for verdict in verdicts.values()} == {(0, Brake.ALL_ZONES_DOWN)}
 
 
-@pytest.mark.parametrize(("late", "lets_through"), [(0, True), (4, True), (5, False), (9, False)])
-def test_a_zone_waits_while_its_late_nodes_would_bring_a_brake_on(late, lets_through):
-    assert health_verdicts({"a": Zone(10, 1, late)}, Settings())["a"].lets_through is lets_through
+@pytest.mark.parametrize(("late", "allows_taints"), [(0, True), (4, True), (5, False), (9, False)])
+def test_a_zone_waits_while_its_late_nodes_would_bring_a_brake_on(late, allows_taints):
+    assert health_verdicts({"a": Zone(10, 1, late)}, Settings())["a"].allows_taints is allows_taints
 
 
 @pytest.mark.parametrize(
@@ -64,15 +64,15 @@ def test_a_rule_is_braked_by_the_nodes_that_match(zone, matching, rate):
 
 
 @pytest.mark.parametrize("rate", [0.1, 1])
-def test_a_stopped_lane_resumes_after_one_pause(rate):
-    lane = Lane(at_rate(rate), last_turn_at=-math.inf)
-    lane.line_up({"a": 0})
+def test_a_stopped_queue_resumes_after_one_pause(rate):
+    queue = ZoneQueue(at_rate(rate), last_turn_at=-math.inf)
+    queue.set_waiting({"a": 0}, {})
 
-    lane.judge(at_rate(0), 5)
-    assert lane.next_turn_at() == math.inf
-    lane.judge(at_rate(rate), 100)
+    queue.set_verdict(at_rate(0), 5)
+    assert queue.next_turn_at() == math.inf
+    queue.set_verdict(at_rate(rate), 100)
 
-    assert lane.next_turn_at() == 100 + 1 / rate
+    assert queue.next_turn_at() == 100 + 1 / rate
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -80,18 +80,18 @@ def test_a_stopped_lane_resumes_after_one_pause(rate):
     st.lists(st.tuples(st.integers(0, 15), st.sampled_from([0, 0.01, 0.1, 0.1, 0.1]), st.integers(0, 2)), max_size=50)
 )
 def test_turns_come_in_order_and_never_faster_than_the_highest_rate(steps):
-    lane, now, serials = Lane(at_rate(0.1), last_turn_at=-math.inf), 0, itertools.count()
+    queue, now, serials = ZoneQueue(at_rate(0.1), last_turn_at=-math.inf), 0, itertools.count()
     waiting, served = [], []
     for pause, rate, arrivals in steps:
         now += pause
-        lane.judge(at_rate(rate), now)
+        queue.set_verdict(at_rate(rate), now)
         newcomers = [str(next(serials)) for _ in range(arrivals)]
-        lane.line_up(dict.fromkeys([*newcomers, *reversed(waiting)], 0))
+        queue.set_waiting(dict.fromkeys([*newcomers, *reversed(waiting)], 0), {})
         waiting += newcomers
-        if name := lane.start_turn(now):
+        if name := queue.start_turn(now):
             assert rate > 0
             assert name == waiting.pop(0)
-            lane.end_turn(name, now, used=True)
+            queue.end_turn(name, now, used=True)
             served.append(now)
 
     assert all(later - earlier >= 10 for earlier, later in itertools.pairwise(served))

@@ -18,8 +18,8 @@ from kubeloop.durations import parse_duration
 from kubeloop.errors import Fatal
 from kubeloop.objects import Taint
 from kubeloop.text import plain
-from nodelifecycle.rules import Rule
-from nodelifecycle.taints import OWNED_KEYS
+from nodelifecycle.settings import Rule
+from nodelifecycle.taints.plan import OWNED_KEYS
 
 _MOST_BYTES = 1_000_000
 _MOST_RULES = 1000

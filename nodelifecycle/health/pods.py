@@ -18,7 +18,8 @@ class Pod(View, frozen=True):
     ready: str | None
 
     @property
-    def markable(self) -> bool:
+    def is_markable(self) -> bool:
+        """Whether it has a Ready condition that is not False already."""
         return self.ready not in (None, FALSE)
 
     @property
@@ -60,9 +61,9 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
     )
 
 
-def not_ready_patch(pod: Pod, stamp: str) -> dict[str, object]:
-    """The version keeps this off a namesake, and off a pod that its kubelet has reported on since."""
+def not_ready_patch(pod: Pod, transition_time: str) -> dict[str, object]:
+    """The resourceVersion makes it fail with 409 on a new pod of the same name, or if the kubelet has posted since."""
     return {
         "metadata": {"resourceVersion": str(pod.version)},
-        "status": {"conditions": [{"type": "Ready", "status": FALSE, "lastTransitionTime": stamp}]},
+        "status": {"conditions": [{"type": "Ready", "status": FALSE, "lastTransitionTime": transition_time}]},
     }

@@ -1,4 +1,8 @@
-"""How fast each zone may be given NoExecute taints, and when a brake stops it."""
+"""How fast the nodes of each zone may be given NoExecute taints.
+
+A *brake* is a reason to go slower than the normal rate, or to stop: when many nodes fail at once, evicting their pods
+is more likely to do harm than good.
+"""
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -9,6 +13,7 @@ from nodelifecycle.nodes import TRUE, Node
 from nodelifecycle.settings import Settings
 
 _FEWEST_FOR_PARTIAL = 3
+"""A zone with fewer unhealthy nodes is never partly disrupted, whatever their share."""
 
 
 class State(StrEnum):
@@ -33,28 +38,38 @@ class Count(NamedTuple):
 
 @dataclass(slots=True)
 class Zone:
-    """One zone's nodes. Those that are excluded from disruption appear only in the `excluded` fields."""
+    """Counts of one zone's nodes. Those with the exclude-disruption label are only in the `excluded` fields."""
 
     counted: int = 0
     not_ready: int = 0
     late: int = 0
-    """Ready, as far as their condition says."""
+    """Still Ready, but with no heartbeat for half the grace period."""
     excluded: int = 0
     excluded_not_ready: int = 0
 
+    @property
+    def present(self) -> Count:
+        return Count(self.counted, self.not_ready)
+
+    @property
+    def if_late_nodes_fail(self) -> Count:
+        return Count(self.counted, self.not_ready + self.late)
+
 
 class Verdict(NamedTuple):
-    tally: Count
+    """A zone's state, and the rate that follows from it in nodes a second."""
+
+    nodes: Count
     state: State
     rate: float
     brake: Brake = Brake.NONE
 
     @property
-    def lets_through(self) -> bool:
+    def allows_taints(self) -> bool:
         return self.rate > 0 and self.brake is not Brake.MORE_ARE_LATE
 
 
-def census(nodes: Iterable[Node], late: Collection[str]) -> dict[str, Zone]:
+def count_zones(nodes: Iterable[Node], late: Collection[str]) -> dict[str, Zone]:
     zones: dict[str, Zone] = {}
     for node in nodes:
         if (zone := zones.get(node.zone)) is None:
@@ -71,7 +86,7 @@ def census(nodes: Iterable[Node], late: Collection[str]) -> dict[str, Zone]:
     return zones
 
 
-def state_of(count: Count, settings: Settings) -> State:
+def _state(count: Count, settings: Settings) -> State:
     if count.size and count.unhealthy == count.size:
         return State.FULL
     if count.unhealthy >= _FEWEST_FOR_PARTIAL and count.unhealthy / count.size >= settings.unhealthy_zone_threshold:
@@ -85,20 +100,21 @@ def are_all_down(counts: Iterable[Count]) -> bool:
 
 
 def health_verdicts(zones: Mapping[str, Zone], settings: Settings) -> dict[str, Verdict]:
-    """A zone waits if its rate would be lower once the late nodes are found silent."""
-    present = _verdicts({key: Count(zone.counted, zone.not_ready) for key, zone in zones.items()}, settings)
-    feared = _verdicts({key: Count(zone.counted, zone.not_ready + zone.late) for key, zone in zones.items()}, settings)
+    """The verdict for each zone's health taints. A zone waits if its rate would drop once late nodes become Unknown."""
+    present = _verdicts({key: zone.present for key, zone in zones.items()}, settings)
+    worst = _verdicts({key: zone.if_late_nodes_fail for key, zone in zones.items()}, settings)
     return {
-        key: verdict._replace(brake=Brake.MORE_ARE_LATE) if feared[key].rate < verdict.rate else verdict
+        key: verdict._replace(brake=Brake.MORE_ARE_LATE) if worst[key].rate < verdict.rate else verdict
         for key, verdict in present.items()
     }
 
 
 def rule_verdict(zone: Zone, matching: Collection[Node], settings: Settings) -> Verdict:
-    """`matching` has each node of the zone that any NoExecute rule matches, or did within its `clearAfter`.
+    """The verdict for a zone's rule taints.
 
-    Nodes that are not ready count with them, as neither can take the evicted pods. Excluded nodes count only in a
-    zone that has no others, which would otherwise have no brake.
+    `matching` has each node of the zone that a NoExecute rule matches, or matched less than `clearAfter` ago. Those are
+    unhealthy, and so are the nodes that are not ready, since neither can take evicted pods. Excluded nodes count only
+    in a zone that has no others, which would otherwise have no brake.
     """
     if zone.counted:
         count = Count(zone.counted, zone.not_ready + sum(not n.excluded and n.ready == TRUE for n in matching))
@@ -116,7 +132,7 @@ def _verdicts(counts: Mapping[str, Count], settings: Settings) -> dict[str, Verd
 
 
 def _verdict(count: Count, settings: Settings) -> Verdict:
-    state = state_of(count, settings)
+    state = _state(count, settings)
     if state is not State.PARTIAL:
         return Verdict(count, state, settings.node_eviction_rate)
     if count.size > settings.large_cluster_size_threshold:

@@ -1,22 +1,24 @@
-"""The taints and labels that a node should have.
+"""Decides the edit that gives a node the taints and labels that it should have.
 
-A taint that is already right is kept as it is, and one that is not ours is never touched, so a node that needs
-nothing gives no edit and costs no write.
+A taint that is already right is kept as it is, and one that is not ours is never touched. So a node that needs nothing
+gives no edit and costs no write.
+
+A *health taint* is `not-ready` or `unreachable` with the effect NoExecute.
 """
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from msgspec.structs import replace
 
 from kubeloop.objects import HEALTH_TAINTS, NOT_READY, UNREACHABLE, Taint
-from nodelifecycle.nodes import FALSE, RULE_RECORD, TRUE, UNKNOWN, Node
-from nodelifecycle.rules import record_of, recorded_taints
+from nodelifecycle.nodes import FALSE, RULE_ANNOTATION, TRUE, UNKNOWN, Node
+from nodelifecycle.taints.rules import NO_EXECUTE, annotated_taints, annotation_for
 
-NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "NoExecute"
+NO_SCHEDULE = "NoSchedule"
 HEALTH, RULES = "health", "rules"
-"""A zone's two queues for NoExecute taints: one for both health taints, and one for the taints of all rules."""
+"""The two kinds of zone queue: one for both health taints, and one for the NoExecute taints of all rules."""
 
 _UNSCHEDULABLE = "node.kubernetes.io/unschedulable"
 _KEY_FOR_CONDITION = {
@@ -28,14 +30,20 @@ _KEY_FOR_CONDITION = {
     ("NetworkUnavailable", TRUE): "node.kubernetes.io/network-unavailable",
 }
 OWNED_KEYS = frozenset({*_KEY_FOR_CONDITION.values(), _UNSCHEDULABLE})
+"""The keys of the taints that a node lifecycle controller manages."""
+
+TaintId = tuple[str, str]
+"""A taint's key and effect, which the API server keeps unique on a node."""
 
 
 class Step(NamedTuple):
+    """The addition or removal of one taint."""
+
     adds: bool
     taint: Taint
     cause: str
     turn: str | None = None
-    """The turn in the zone's queue that this uses up."""
+    """HEALTH or RULES, if this step uses up the node's turn in that zone queue."""
 
 
 @dataclass(frozen=True)
@@ -54,33 +62,34 @@ class Situation:
 
 @dataclass(frozen=True)
 class Edit:
+    subresource: ClassVar[str] = ""
+
     steps: tuple[Step, ...]
     labels: tuple[tuple[str, str], ...]
-    rule_record: str
+    rule_annotation: str
 
-    def taints_of(self, node: Node) -> tuple[Taint, ...]:
+    def taints_after(self, node: Node) -> tuple[Taint, ...]:
         removed = {step.taint for step in self.steps if not step.adds}
         kept = (taint for taint in node.taints if taint not in removed)
         return (*kept, *(step.taint for step in self.steps if step.adds))
 
-    def patch(self, node: Node) -> dict[str, object]:
-        """The list of taints has no merge key, so only the version keeps this from erasing another writer's."""
-        metadata: dict[str, object] = {"resourceVersion": str(node.version)}
+    def patch(self, node: Node) -> dict[str, Any]:
+        metadata: dict[str, object] = {}
         if self.labels:
             metadata["labels"] = dict(self.labels)
-        if self.rule_record != node.rule_record:
-            metadata["annotations"] = {RULE_RECORD: self.rule_record or None}
-        return {"metadata": metadata} | ({"spec": {"taints": self.taints_of(node)}} if self.steps else {})
+        if self.rule_annotation != node.rule_annotation:
+            metadata["annotations"] = {RULE_ANNOTATION: self.rule_annotation or None}
+        return {"metadata": metadata} | ({"spec": {"taints": self.taints_after(node)}} if self.steps else {})
 
 
-def plan(node: Node, situation: Situation, stamp: str) -> Edit | None:
-    """`stamp` is the `timeAdded` of new taints."""
-    steps, record = _rule_steps(node, situation, stamp)
+def plan(node: Node, situation: Situation, time_added: str) -> Edit | None:
+    """None if the node needs no change. `time_added` is the timestamp for new taints."""
+    steps, annotation = _rule_steps(node, situation, time_added)
     labels: tuple[tuple[str, str], ...] = ()
     if not situation.rules_only:
-        steps = [*_no_schedule_steps(node, stamp), *_no_execute_steps(node, situation, stamp), *steps]
-        labels = node.labels_owed
-    return Edit(tuple(steps), labels, record) if steps or labels or record != node.rule_record else None
+        steps = [*_no_schedule_steps(node, time_added), *_no_execute_steps(node, situation, time_added), *steps]
+        labels = node.labels_to_set
+    return Edit(tuple(steps), labels, annotation) if steps or labels or annotation != node.rule_annotation else None
 
 
 def is_health_taint(taint: Taint) -> bool:
@@ -88,24 +97,36 @@ def is_health_taint(taint: Taint) -> bool:
 
 
 def is_owned(taint: Taint) -> bool:
-    """Whether a node lifecycle controller answers for this taint, whoever set it."""
+    """Whether a node lifecycle controller manages this taint, and so may remove it, whoever added it."""
     return is_health_taint(taint) or (taint.effect == NO_SCHEDULE and taint.key in OWNED_KEYS)
 
 
+def taint_id(taint: Taint) -> TaintId:
+    return taint.key, taint.effect
+
+
+def taints_by_id(node: Node) -> dict[TaintId, Taint]:
+    return {taint_id(taint): taint for taint in node.taints}
+
+
 def has_taint(node: Node, wanted: Taint) -> bool:
-    return any(taint.key == wanted.key and taint.effect == wanted.effect for taint in node.taints)
+    return taint_id(wanted) in map(taint_id, node.taints)
 
 
-def awaits_health_taint(node: Node) -> bool:
-    return node.ready in (FALSE, UNKNOWN) and not any(map(is_health_taint, node.taints))
+def has_health_taint(node: Node) -> bool:
+    return any(map(is_health_taint, node.taints))
+
+
+def needs_health_taint(node: Node) -> bool:
+    return node.is_unready and not has_health_taint(node)
 
 
 def describe(taint: Taint) -> str:
-    """As `kubectl taint` takes it."""
+    """The taint in the syntax of `kubectl taint`."""
     return f"{taint.key}={taint.value}:{taint.effect}" if taint.value else f"{taint.key}:{taint.effect}"
 
 
-def _no_schedule_steps(node: Node, stamp: str) -> Iterator[Step]:
+def _no_schedule_steps(node: Node, time_added: str) -> Iterator[Step]:
     causes = {
         key: f"{condition.type} is {condition.status}"
         for condition in node.conditions
@@ -117,28 +138,30 @@ def _no_schedule_steps(node: Node, stamp: str) -> Iterator[Step]:
         if taint.effect == NO_SCHEDULE and taint.key in OWNED_KEYS and not causes.pop(taint.key, None):
             yield Step(False, taint, "the node's state does not call for it")
     for key, cause in causes.items():
-        yield Step(True, Taint(key, "", NO_SCHEDULE, stamp), cause)
+        yield Step(True, Taint(key, "", NO_SCHEDULE, time_added), cause)
 
 
-def _no_execute_steps(node: Node, situation: Situation, stamp: str) -> Iterator[Step]:
+def _no_execute_steps(node: Node, situation: Situation, time_added: str) -> Iterator[Step]:
     present = [taint for taint in node.taints if is_health_taint(taint)]
     cause = f"Ready is {node.ready}"
     if node.ready == TRUE or situation.all_zones_down:
         yield from (Step(False, taint, cause if node.ready == TRUE else "every zone is down") for taint in present)
     elif key := _KEY_FOR_CONDITION.get(("Ready", node.ready or "")):
-        # A swap needs no turn, and is one write, so the node is never seen bare.
+        # Swapping one health taint for the other needs no turn. It is one write, so the node always has one of them.
         if (present or HEALTH in situation.turns) and all(taint.key != key for taint in present):
-            yield Step(True, Taint(key, "", NO_EXECUTE, stamp), cause, None if present else HEALTH)
+            yield Step(True, Taint(key, "", NO_EXECUTE, time_added), cause, None if present else HEALTH)
         yield from (Step(False, taint, cause) for taint in present if taint.key != key)
 
 
-def _rule_steps(node: Node, situation: Situation, stamp: str) -> tuple[list[Step], str]:
+def _rule_steps(node: Node, situation: Situation, time_added: str) -> tuple[list[Step], str]:
+    """Also returns the new value of the annotation that lists the rules' taints."""
     matching = situation.rule_taints or {}
-    recorded = recorded_taints(node)
+    annotated = annotated_taints(node)
     steps, ours = [], []
     for taint in node.taints:
-        # Ours always carry a time and never an owned key, so no record can claim what `kubectl taint` set.
-        if recorded and taint in recorded and taint.time_added and taint.key not in OWNED_KEYS:
+        # A rule's taint always has a timeAdded and never an owned key. Checking both keeps a wrong annotation from
+        # claiming a taint that `kubectl taint` or a node lifecycle controller added.
+        if annotated and taint in annotated and taint.time_added and taint.key not in OWNED_KEYS:
             as_in_rule = replace(taint, time_added=None)
             if as_in_rule in matching or as_in_rule in situation.clearing:
                 ours.append(taint)
@@ -147,7 +170,7 @@ def _rule_steps(node: Node, situation: Situation, stamp: str) -> tuple[list[Step
     for taint, is_due in matching.items():
         turn = RULES if taint.effect == NO_EXECUTE else None
         if is_due and not has_taint(node, taint) and (turn is None or turn in situation.turns):
-            ours.append(replace(taint, time_added=stamp))
+            ours.append(replace(taint, time_added=time_added))
             steps.append(Step(True, ours[-1], "a rule matches", turn))
-    is_unchanged = not steps and set(ours) == set(recorded or ())
-    return steps, node.rule_record if is_unchanged else record_of(ours)
+    is_unchanged = not steps and set(ours) == set(annotated or ())
+    return steps, node.rule_annotation if is_unchanged else annotation_for(ours)
