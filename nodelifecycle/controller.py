@@ -53,11 +53,11 @@ class NodeLifecycle:
         self._events = runtime.events
         self._metrics = metrics = Metrics(runtime.registry)
         self._heartbeats = heartbeats = Heartbeats(settings, clock.now())
-        self._leases = Leases(api, heartbeats)
         self._matches = RuleMatches(settings.rules)
         self._comparison = Comparison(settings, heartbeats, clock, metrics) if runtime.options.dry_run else None
         overlay = DryRunOverlay(heartbeats, self._comparison) if self._comparison else None
         self._cache = cache = NodeCache(api, overlay, self._on_node)
+        self._leases = Leases(api, heartbeats)
         self._pod_marker = PodMarker(cache, heartbeats, api, runtime.events, metrics, overlay)
         self._registration = Registration(runtime.events)
         self._limiter: ZoneLimiter | None = None
@@ -70,8 +70,7 @@ class NodeLifecycle:
     async def observe(self) -> None:
         async with asyncio.TaskGroup() as tasks:
             if not self._settings.rules_only:
-                tasks.create_task(probe_forever(self._api, self._heartbeats.observed_time, self._metrics))
-                tasks.create_task(self._leases.watch.run())
+                tasks.create_task(self._observe_heartbeats())
                 # Leases come first: a node that has one is timed from now, and not from its creation.
                 await self._leases.loaded.wait()
             await self._cache.informer.run()
@@ -116,6 +115,11 @@ class NodeLifecycle:
             late=limiter.late if limiter else (),
             all_zones_down=limiter is not None and limiter.all_zones_down,
         )
+
+    async def _observe_heartbeats(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._leases.watch.run())
+            await probe_forever(self._api, self._heartbeats.observed_time, self._metrics)
 
     def _new_monitor(self) -> Monitor:
         return Monitor(
