@@ -1,17 +1,12 @@
-"""Reads the rules file. Whatever is wrong with it is refused at start, in one line that begins `file:line`.
-
-The YAML is composed but never constructed: every scalar stays the text that was typed, so `status: True` and
-`value: 010` mean what they look like, and no tag runs anything.
-"""
+"""Reads the rules file. Any fault is refused at start, in one line: `file:line: cause; cure`."""
 
 import difflib
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from kubeloop.durations import parse_duration
@@ -21,46 +16,28 @@ from kubeloop.text import plain
 from nodelifecycle.settings import Rule
 from nodelifecycle.taints.plan import OWNED_KEYS
 
-_MOST_BYTES = 1_000_000
-_MOST_RULES = 1000
-_MOST_VALUES = 30 * _MOST_RULES
-_DEEPEST = 8
-_NAME = r"[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?"
-_KEY = rf"((?=[^/]{{1,253}}/)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?{_NAME}"
-_NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
-_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_MOST_BYTES, _MOST_RULES, _DEEPEST = 1_000_000, 1000, 12
+_TOO_DEEP = "this is nested more deeply than any rule; check the indentation and aliases"
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+_PREFIX = r"(?=[^/]{1,253}/)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/"
+_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "clearAfter", "taint"], 4: ["key", "value", "effect"]}
+_PATTERN_CURES = {
+    "condition": "write a type such as KernelDeadlock",
+    "key": "write a key such as example.com/broken",
+    "value": "use up to 63 letters, digits, '-', '_' and '.'",
+}
 
-_Place = tuple[str | int, ...]
+_Place = tuple[str | int, ...]  # The keys and list indexes that lead to a value, as in pydantic's errors.
 
 
 class _Fault(Exception):
-    def __init__(self, line: int, message: str) -> None:
-        super().__init__(f"{line}: {message}")
+    """Its arguments are the line, counted from 0 as PyYAML does, and the message."""
 
 
-def _one_of(*choices: str) -> AfterValidator:
-    def check(text: str) -> str:
-        for choice in choices:
-            if text.strip().lower() == choice.lower():
-                return choice
-        raise ValueError(f"{text[:40]!r} is not allowed; write one of {', '.join(choices)}")
-
-    return AfterValidator(check)
-
-
-def _matching(pattern: str, cure: str) -> Callable[[str], str]:
-    def check(text: str) -> str:
-        if not re.fullmatch(pattern, text, re.ASCII):
-            raise ValueError(f"{text[:40]!r} is not valid; {cure}")
-        return text
-
-    return check
-
-
-def _unclaimed(key: str) -> str:
-    if key in OWNED_KEYS:
-        raise ValueError(f"{key} belongs to the node lifecycle controller; choose a key of your own")
-    return key
+def _one_of(text: str, *choices: str) -> str:
+    if choice := {each.lower(): each for each in choices}.get(text.strip().lower()):
+        return choice
+    raise ValueError(f"{text[:40]!r} is not allowed; write one of {', '.join(choices)}")
 
 
 def _seconds(value: object) -> float:
@@ -69,150 +46,103 @@ def _seconds(value: object) -> float:
     return parse_duration(value)
 
 
-class _Model(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+class _Taint(BaseModel, extra="forbid", regex_engine="python-re"):
+    key: str = Field(pattern=rf"^({_PREFIX})?{_NAME}\Z")
+    value: str = Field(default="", pattern=rf"^({_NAME})?\Z")
+    effect: Annotated[str, AfterValidator(lambda text: _one_of(text, "NoSchedule", "PreferNoSchedule", "NoExecute"))]
 
 
-class _Taint(_Model):
-    key: Annotated[
-        str, AfterValidator(_matching(_KEY, "write a key such as example.com/broken")), AfterValidator(_unclaimed)
-    ]
-    value: Annotated[
-        str, AfterValidator(_matching(f"({_NAME})?", "use up to 63 letters, digits, '-', '_' and '.'"))
-    ] = ""
-    effect: Annotated[str, _one_of("NoSchedule", "PreferNoSchedule", "NoExecute")]
-
-
-class _Rule(_Model):
-    condition: Annotated[
-        str, AfterValidator(_matching(r"[!-~]{0,315}[A-Za-z0-9]", "write a type such as KernelDeadlock"))
-    ]
-    status: Annotated[str, _one_of("True", "False", "Unknown")]
+class _Rule(BaseModel, extra="forbid"):
+    condition: str = Field(pattern=r"^[!-~]{0,315}[A-Za-z0-9]$")
+    status: Annotated[str, AfterValidator(lambda text: _one_of(text, "True", "False", "Unknown"))]
     for_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="for")] = 0.0
     clear_after_seconds: Annotated[float, BeforeValidator(_seconds), Field(alias="clearAfter")] = 0.0
     taint: _Taint
 
 
-class _File(_Model):
-    rules: Annotated[list[_Rule], Field(max_length=_MOST_RULES)]
-
-
-_KEYS_AT_DEPTH = {1: ["rules"], 3: ["condition", "status", "for", "clearAfter", "taint"], 4: ["key", "value", "effect"]}
-
-
-class _Loader(yaml.SafeLoader):
-    """Gives up as soon as the text is deeper or longer than any rules file, before that costs time or stack."""
-
-    depth = values = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        self.depth += 1
-        self.values += 1
-        _check_size(self.depth, self.values, self.line + 1)
-        node = super().compose_node(parent, index)
-        self.depth -= 1
-        return node
-
-    def fetch_more_tokens(self) -> None:
-        try:
-            super().fetch_more_tokens()
-        except (ValueError, OverflowError) as error:  # PyYAML lets these through, as for "\U00110000".
-            raise _Fault(self.line + 1, "not valid YAML: an escape or a version is out of range; remove it") from error
-
-
-class _Reader:
-    """Turns YAML nodes into lists, dicts and strings, and remembers the line of each."""
-
-    def __init__(self) -> None:
-        self.lines: dict[_Place, int] = {}
-        self._values = 0
-
-    def read(self, node: yaml.Node, place: _Place = (), depth: int = 1) -> Any:
-        self._values += 1
-        _check_size(depth, self._values, _line(node))  # Again, now that aliases are being expanded.
-        self.lines.setdefault(place, _line(node))
-        if isinstance(node, yaml.SequenceNode):
-            return [self.read(item, (*place, index), depth + 1) for index, item in enumerate(node.value)]
-        if isinstance(node, yaml.MappingNode):
-            return self._mapping(node, place, depth)
-        return node.value
-
-    def _mapping(self, node: yaml.MappingNode, place: _Place, depth: int) -> dict[str, Any]:
-        own: dict[str, Any] = {}
-        merged: list[yaml.Node] = []
-        for key, value in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                raise _Fault(_line(key), "a key must be a plain word")
-            if key.tag == _MERGE:
-                merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
-            elif key.value in own:
-                raise _Fault(_line(key), f"{key.value[:40]!r} appears twice; remove one, or start a new rule with '-'")
-            else:
-                self.lines.setdefault((*place, key.value), _line(key))
-                own[key.value] = self.read(value, (*place, key.value), depth + 1)
-        for source in merged:
-            if not isinstance(source, yaml.MappingNode):
-                raise _Fault(_line(source), "'<<' merges mappings only")
-            own = self.read(source, place, depth + 1) | own
-        return own
-
-    def line_of(self, place: _Place) -> int:
-        return next(self.lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self.lines)
+class _File(BaseModel, extra="forbid"):
+    rules: list[_Rule] = Field(max_length=_MOST_RULES)
 
 
 def load_rules(path: Path) -> tuple[Rule, ...]:
     try:
         with path.open("rb") as file:
             content = file.read(_MOST_BYTES + 1)
+        if len(content) > _MOST_BYTES:
+            raise Fatal(f"{path} is over 1 MB, the limit for a rules file; check --rules")
+        return tuple(_validate(*_parse(content)))
     except OSError as error:
         raise Fatal(f"cannot read {path}: {error.strerror}; check --rules") from error
-    if len(content) > _MOST_BYTES:
-        raise Fatal(f"{path} is over 1 MB, the limit for a rules file; check --rules")
-    try:
-        return _rules(_compose(content))
     except _Fault as fault:
-        raise Fatal(f"{path}:{fault}") from fault
+        raise Fatal(f"{path}:{fault.args[0] + 1}: {fault.args[1]}") from fault
 
 
-def _compose(content: bytes) -> yaml.Node:
+def _parse(content: bytes) -> tuple[object, dict[_Place, int]]:
+    """The file as lists, dicts and strings, and the line of each."""
     try:
-        documents: list[yaml.Node] = [node for node in yaml.compose_all(content, _Loader) if node.tag != _NULL]
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark or error.context_mark
-        cause = plain(" ".join(filter(None, (error.context, error.problem))), 200)
-        if _NO_BREAK_SPACE in content:
-            line = content.partition(_NO_BREAK_SPACE)[0].count(b"\n") + 1
-            raise _Fault(line, "not valid YAML, and this line has a no-break space; type an ordinary one") from error
-        cure = "indent with spaces, not tabs" if "'\\t'" in cause else "check the indentation, brackets and quotes"
-        raise _Fault(mark.line + 1 if mark else 1, f"not valid YAML: {cause}; {cure}") from error
+        loader: Any = yaml.SafeLoader(content)
+        loader.yaml_constructors = {}  # Every scalar then stays as typed: `True` is no boolean, and `010` no number.
+        nodes = iter(lambda: loader.check_node() and loader.get_node(), False)
+        if not (documents := [node for node in nodes if node.tag != "tag:yaml.org,2002:null"]):
+            raise _Fault(0, "the file is empty; for no rules, write 'rules: []'")
+        if len(documents) > 1:
+            raise _Fault(documents[1].start_mark.line, "a second YAML document starts here; put every rule in one list")
+        lines: dict[_Place, int] = {(): documents[0].start_mark.line}
+        _add_lines(documents[0], (), lines)
+        return loader.construct_document(documents[0]), lines
     except yaml.reader.ReaderError as error:
-        line = content[: error.position].count(b"\n") + 1
+        line = content[: error.position].count(b"\n")
         raise _Fault(line, f"not text: {error.reason}; save the file as UTF-8") from error
-    if not documents:
-        raise _Fault(1, "the file is empty; for no rules, write 'rules: []'")
-    if len(documents) > 1:
-        raise _Fault(_line(documents[1]), "a second YAML document starts here; put every rule in one list")
-    return documents[0]
+    except yaml.MarkedYAMLError as error:
+        if (position := content.find("\N{NO-BREAK SPACE}".encode())) >= 0:
+            line = content[:position].count(b"\n")
+            raise _Fault(line, "not valid YAML, and this line has a no-break space; type an ordinary one") from error
+        cause = plain(" ".join(filter(None, (error.context, error.problem))), 200)
+        cure = "indent with spaces, not tabs" if "'\\t'" in cause else "check the indentation, brackets and quotes"
+        raise _Fault((error.problem_mark or loader).line, f"not valid YAML: {cause}; {cure}") from error
+    except (ValueError, OverflowError) as error:  # PyYAML lets these through, as for "\U00110000".
+        raise _Fault(loader.line, "not valid YAML: an escape or a version is out of range; remove it") from error
+    except RecursionError as error:
+        raise _Fault(loader.line, _TOO_DEEP) from error
 
 
-def _rules(root: yaml.Node) -> tuple[Rule, ...]:
-    reader = _Reader()
+def _add_lines(node: yaml.Node, place: _Place, lines: dict[_Place, int]) -> None:
+    """Also refuses what PyYAML would accept: a repeated key, and aliases that expand too far."""
+    for index, item in enumerate(node.value if isinstance(node, yaml.CollectionNode) else ()):
+        key, value = item if isinstance(node, yaml.MappingNode) else (None, item)
+        step, line = key.value if key else index, (key or value).start_mark.line
+        if isinstance(key, yaml.CollectionNode):
+            raise _Fault(line, "a key must be a plain word")
+        if (*place, step) in lines:
+            raise _Fault(line, f"{str(step)[:40]!r} appears twice; remove one, or start a new rule with '-'")
+        if len(place) > _DEEPEST:
+            raise _Fault(line, _TOO_DEEP)
+        if len(lines) > 30 * _MOST_RULES:
+            raise _Fault(line, f"this expands to more than {_MOST_RULES} rules could hold; use fewer rules or aliases")
+        lines[*place, step] = line
+        _add_lines(value, (*place, step), lines)
+
+
+def _validate(data: object, lines: dict[_Place, int]) -> Iterator[Rule]:
+    def line_of(*place: str | int) -> int:
+        return lines[place] if place in lines else line_of(*place[:-1])
+
     try:
-        parsed = _File.model_validate(reader.read(root))
+        rules = _File.model_validate(data).rules
     except ValidationError as error:
-        # A misspelt key is also a missing one, and the misspelling is the better clue.
-        first = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", reader.line_of(e["loc"])))
-        raise _Fault(reader.line_of(first["loc"]), _explain(first)) from error
-    rules = tuple(
-        Rule(rule.condition, rule.status, Taint(**dict(rule.taint)), rule.for_seconds, rule.clear_after_seconds)
-        for rule in parsed.rules
-    )
+        # A misspelt key is reported as both unknown and missing. The unknown key is the better clue.
+        first = min(error.errors(), key=lambda e: (e["type"] != "extra_forbidden", line_of(*e["loc"])))
+        raise _Fault(line_of(*first["loc"]), _explain(first)) from error
     values: dict[tuple[str, str], str] = {}
-    for index, taint in enumerate(rule.taint for rule in rules):
+    for index, rule in enumerate(rules):
+        taint = Taint(**dict(rule.taint))
+        if taint.key in OWNED_KEYS:
+            message = f"'key': {taint.key} belongs to the node lifecycle controller; choose a key of your own"
+            raise _Fault(line_of("rules", index, "taint", "key"), message)
         if values.setdefault((taint.key, taint.effect), taint.value) != taint.value:
             message = f"an earlier rule gives {taint.key}:{taint.effect} another value; use one value, or another key"
-            raise _Fault(reader.line_of(("rules", index, "taint")), message)
-    return rules
+            raise _Fault(line_of("rules", index, "taint"), message)
+        yield Rule(rule.condition, rule.status, taint, rule.for_seconds, rule.clear_after_seconds)
 
 
 def _explain(error: ErrorDetails) -> str:
@@ -227,6 +157,8 @@ def _explain(error: ErrorDetails) -> str:
             return f"{name} is missing; add it"
         case "value_error":
             return f"{name}: {error['ctx']['error']}"
+        case "string_pattern_mismatch":
+            return f"{name}: {error['input'][:40]!r} is not valid; {_PATTERN_CURES[str(place[-1])]}"
         case "model_type":
             return f"{name} must be a mapping with {', '.join(_KEYS_AT_DEPTH[len(place) + 1])}"
         case "list_type":
@@ -234,14 +166,3 @@ def _explain(error: ErrorDetails) -> str:
         case "too_long":
             return f"there are more than {_MOST_RULES} rules, which is the limit"
     return f"{name} must be one word; give it a value, or remove it"
-
-
-def _check_size(depth: int, values: int, line: int) -> None:
-    if depth > _DEEPEST:
-        raise _Fault(line, "this is nested more deeply than any rule; check the indentation and aliases")
-    if values > _MOST_VALUES:
-        raise _Fault(line, f"this expands to more than {_MOST_RULES} rules could hold; use fewer rules or aliases")
-
-
-def _line(node: yaml.Node) -> int:
-    return node.start_mark.line + 1

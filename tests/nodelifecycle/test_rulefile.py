@@ -49,6 +49,14 @@ def test_a_value_stays_the_text_that_was_typed(load):
     assert load(CLEAN.replace("effect:", "value: 010, effect:"))[0].taint.value == "010"
 
 
+def test_a_rule_can_merge_earlier_ones_and_its_own_keys_win(load):
+    first = CLEAN.replace("- condition", "- &first\n    condition")
+
+    rules = load(first + "  - &second {<<: *first, for: 1s}\n  - {condition: Other, <<: [*second, *first]}\n")
+
+    assert rules == (RULE, Rule("KernelDeadlock", "True", RULE.taint, 1), Rule("Other", "True", RULE.taint, 1))
+
+
 def test_for_is_optional_and_the_list_may_be_empty(load):
     assert load(CLEAN.replace("    for: 2m\n", ""))[0].for_seconds == 0
     assert load("rules: []") == ()
@@ -79,6 +87,8 @@ def test_clear_after_is_a_duration_and_zero_by_default(load):
         (CLEAN.replace("example.com/deadlock", "Example.com/dead lock"), 5, "not valid"),
         (CLEAN.replace("example.com/deadlock", "node.kubernetes.io/unreachable"), 5, "a key of your own"),
         (CLEAN + "    for: 3m\n", 6, "'for' appears twice"),
+        (CLEAN + "    <<: {}\n    <<: {}\n", 7, "'<<' appears twice"),
+        (CLEAN + "    <<: first\n", 6, "mappings for merging"),
         (CLEAN + CLEAN[7:].replace("effect:", "value: x, effect:"), 9, "another value"),
         (CLEAN + "---\n" + CLEAN, 7, "second YAML document"),
         (CLEAN.replace("    for", "\tfor"), 4, "not tabs"),
