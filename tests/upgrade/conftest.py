@@ -1,0 +1,1 @@
+from tests.sim.fixtures import sim  # noqa: F401
