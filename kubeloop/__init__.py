@@ -36,6 +36,8 @@ Caching objects:
 Utilities:
 
     queue         The work queue.
+    limiter       Limits on how many tasks run at once.
+    sharedreads   Lets callers share a recent read.
     pacing        A token bucket, backoff, retries and timed waits.
     logs          Structured logging.
     durations     Go's duration syntax.

@@ -35,11 +35,11 @@ class Clock:
         """How far the estimate of the API server's clock may be off."""
         return self._offset_bounds[1] - self._offset_bounds[0] if self._offset_bounds else math.inf
 
-    def latest_wall(self, moment: float) -> float:
+    def latest_to_wall(self, moment: float) -> float:
         """Like `to_wall`, but the latest possible result, so that a deadline counted from it is never early."""
         return moment + (self._offset_bounds[1] if self._offset_bounds else self._offset)
 
-    def latest(self, wall: float) -> float:
+    def latest_from_wall(self, wall: float) -> float:
         """Like `from_wall`, but the latest possible result, so that a deadline counted from it is never early.
 
         It allows for a timestamp that was written before the API server's clock stepped forward.
@@ -58,9 +58,9 @@ class Clock:
 
 
 class DisplayClock(Clock):
-    """The subcommands' clock. They only display times, so `latest` gives the best estimate and not the safest."""
+    """The subcommands' clock. They only display times, so it gives the best estimate and not the safest."""
 
-    def latest(self, wall: float) -> float:
+    def latest_from_wall(self, wall: float) -> float:
         return self.from_wall(wall)
 
 

@@ -85,6 +85,8 @@ def boolean(name: str, *, default: bool, help: str) -> Callable[[F], F]:
 
 
 def stack(*decorators: Callable[[F], F]) -> Callable[[F], F]:
+    """Combine several click decorators into one."""
+
     def apply(function: F) -> F:
         for decorator in reversed(decorators):
             function = decorator(function)
@@ -94,7 +96,7 @@ def stack(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def connection_flags() -> Callable[[F], F]:
-    """Subcommands take these too; see `kubeloop.process.command`."""
+    """The controllers and their subcommands both take these; see `kubeloop.process.command`."""
     return stack(
         click.option("--kubeconfig", metavar="FILE", help="Default: KUBECONFIG, then in-cluster, then ~/.kube/config."),
         click.option("--context", metavar="NAME", help="The kubeconfig's context. Default: its current one."),
@@ -106,8 +108,13 @@ def connection_flags() -> Callable[[F], F]:
     )
 
 
+def output_flag() -> Callable[[F], F]:
+    formats = click.Choice(["table", "json"], case_sensitive=False)
+    return click.option("-o", "--output", type=formats, default="table", help="How to print it.")
+
+
 def process_flags(*, http_address: str) -> Callable[[F], F]:
-    """The keyword arguments of `kubeloop.process.run_controller`."""
+    """The flags that `kubeloop.process.run_controller` reads."""
     return stack(
         connection_flags(),
         boolean("--leader-elect", default=True, help="Act only while holding the Lease."),

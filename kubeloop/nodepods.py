@@ -77,7 +77,7 @@ class NodePods(Generic[T]):
             await self._watch_started.wait()
             await self._lists.run(self._list, workers=_CONCURRENT_LISTS)
 
-    async def wait_following(self) -> None:
+    async def wait_watching(self) -> None:
         """Wait until the watch has a resourceVersion to start from."""
         await self._watch_started.wait()
 

@@ -37,8 +37,8 @@ def backoff(failures: int, *, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
 
 
-def persistently(on_failure: Callable[[ApiError], None]) -> tenacity.AsyncRetrying:
-    """Retry on ApiError for ever, with backoff. Use it as `await persistently(on_failure)(async_function)`."""
+def retry_forever(on_failure: Callable[[ApiError], None]) -> tenacity.AsyncRetrying:
+    """Retry on ApiError for ever, with backoff. Use it as `await retry_forever(on_failure)(async_function)`."""
 
     def report(state: tenacity.RetryCallState) -> None:
         if state.outcome and isinstance(error := state.outcome.exception(), ApiError):

@@ -10,7 +10,7 @@ from kubeloop.api import Api, decode
 from kubeloop.errors import ApiError, Fatal, Untrusted
 from kubeloop.logs import Log
 from kubeloop.objects import View
-from kubeloop.pacing import persistently
+from kubeloop.pacing import retry_forever
 from kubeloop.wire import Request, resource_path
 
 log = Log(__name__)
@@ -81,7 +81,7 @@ async def require(api: Api, wanted: Sequence[Permission], *, read_only: bool) ->
             if problem := await _access_problem(api, wanted, read_only):
                 raise Fatal(problem)
 
-    await persistently(log_once)(check)
+    await retry_forever(log_once)(check)
 
 
 async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: bool) -> str | None:

@@ -25,7 +25,7 @@ from kubeloop.wire import resource_path
 
 log = Log(__name__)
 
-USUAL_HOMES = ("taint-system", "kube-system")
+USUAL_NAMESPACES = ("taint-system", "kube-system")
 """The namespaces in which a controller is usually installed."""
 _KEY = "report.json"
 _CHECK_SECONDS = 1.0
@@ -80,7 +80,7 @@ async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | No
         if namespace or error.status != 403:
             raise
         # Most users, and the controller's own service account, may not list ConfigMaps in all namespaces.
-        for candidate in dict.fromkeys((*USUAL_HOMES, default_namespace())):
+        for candidate in dict.fromkeys((*USUAL_NAMESPACES, default_namespace())):
             with contextlib.suppress(ApiError):
                 if leader := await _find_in(api, name, candidate):
                     return leader

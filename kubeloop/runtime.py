@@ -126,7 +126,7 @@ class Runtime:
             await self._election.release()
         return not stop.is_set()
 
-    async def learn_time(self) -> None:
+    async def calibrate_clock(self) -> None:
         """Calibrate the clock by probing until the `Date` header ticks to the next second. Takes up to about 1 s."""
         until = self.clock.now() + 1 + 2 * _CLOCK_PROBE_SECONDS
         while self.clock.uncertainty_seconds > 2 * _CLOCK_PROBE_SECONDS and self.clock.now() < until:

@@ -22,7 +22,7 @@ from kubeloop.errors import ApiError
 from kubeloop.logs import Log
 from kubeloop.nesting import shallow
 from kubeloop.objects import Identity, View
-from kubeloop.pacing import persistently
+from kubeloop.pacing import retry_forever
 from kubeloop.wire import Request
 
 log = Log(__name__)
@@ -180,7 +180,7 @@ class Watch:
     async def run(self) -> None:
         while True:
             earliest_next = self._api.clock.now() + _MIN_INTERVAL_SECONDS
-            await persistently(self._log_failure)(self._list_and_watch)
+            await retry_forever(self._log_failure)(self._list_and_watch)
             await asyncio.sleep(earliest_next - self._api.clock.now())
 
     async def _list_and_watch(self) -> None:

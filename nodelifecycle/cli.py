@@ -46,7 +46,7 @@ def cli(context: click.Context, /, **values: Any) -> None:
 
 @cli.command()
 @flags.connection_flags()
-@click.option("-o", "--output", type=click.Choice(["table", "json"]), default="table", help="How to print it.")
+@flags.output_flag()
 def status(output: str, **_: Any) -> None:
     """Show the leader's zones, brakes, silent nodes and queues."""
     from nodelifecycle.status import show  # Imported here, so that the controller never loads rich.

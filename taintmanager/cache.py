@@ -81,7 +81,7 @@ class Cache(Snapshot):
         self.settling = Settling(math.inf, math.inf)  # The period starts with the first list of nodes.
         self._handlers: tuple[EventHandler, ...] = ()
         self.has_policies = asyncio.Event()
-        self.knows_time = asyncio.Event()
+        self.clock_calibrated = asyncio.Event()
         """Set once our clock is calibrated against the API server's."""
         self._needs_namespaces = asyncio.Event()
         self._unanswered: dict[object, tuple[str, float]] = {}
@@ -97,10 +97,10 @@ class Cache(Snapshot):
     async def wait_loaded(self) -> None:
         await self._nodes.loaded.wait()
         await self.policy_informer.loaded.wait()
-        await self.pods.wait_following()
+        await self.pods.wait_watching()
 
     @contextlib.contextmanager
-    def notifying(self, *handlers: EventHandler) -> Iterator[None]:
+    def subscribed(self, *handlers: EventHandler) -> Iterator[None]:
         """During this block the handlers hear of each change, in this order."""
         self._handlers = handlers
         try:

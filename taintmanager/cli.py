@@ -14,7 +14,7 @@ from kubeloop.process import run_controller
 from kubeloop.runtime import Runtime
 from kubeloop.transport import HttpTransport
 from taintmanager.commands.cli import COMMANDS
-from taintmanager.controller import TaintManager
+from taintmanager.controller import EVENT_SOURCE, TaintManager
 from taintmanager.policy.status import PolicyStatus
 from taintmanager.selectors import parse_selector
 from taintmanager.settings import NAME, HookSpec, Settings
@@ -98,7 +98,7 @@ def cli(**given: Any) -> None:
             pod_eviction_rate=given["pod_eviction_rate"],
             forgotten_definitions=given["forget_lost_policies"] or frozenset(),
         )
-        run_controller(NAME, "taint-eviction-controller", lambda runtime: _build(runtime, settings), given)
+        run_controller(NAME, EVENT_SOURCE, lambda runtime: _build(runtime, settings), given)
 
 
 def _hook(given: Mapping[str, Any]) -> HookSpec | None:

@@ -16,6 +16,9 @@ from taintmanager.settings import Settings
 from taintmanager.telemetry.metrics import Metrics
 from taintmanager.telemetry.report import LeaderState
 
+EVENT_SOURCE = "taint-eviction-controller"
+"""The built-in evictor's, so that whatever reads its events reads ours."""
+
 KeepStatus = Callable[[Callable[[], Mapping[str, PolicyStatus]]], Awaitable[None]]
 
 
@@ -47,8 +50,8 @@ class TaintManager:
         try:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._cache.run())
-                await self._runtime.learn_time()
-                self._cache.knows_time.set()
+                await self._runtime.calibrate_clock()
+                self._cache.clock_calibrated.set()
         finally:
             await self._clients.keep_only(())
 

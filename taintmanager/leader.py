@@ -79,7 +79,7 @@ class LeaderTasks(EventHandler):
     async def run(self) -> None:
         cache = self._cache
         try:
-            with cache.notifying(self._builtin, self._checkpointer, self._reconciler, self):
+            with cache.subscribed(self._builtin, self._checkpointer, self._reconciler, self):
                 async with asyncio.TaskGroup() as tasks:
                     for work in (self._keep_checkpoint, self._check_credentials, self._resync):
                         tasks.create_task(work())

@@ -2,34 +2,31 @@
 
 An event, a timer, a finished task and a free permit all do the same thing: they put the pod's UID in the queue.
 `reconcile` then decides from scratch, and never waits. Slow work runs in a task, one at a time for each pod: either
-an attempt (read its volumes, ask its hook, evict it) or a write of its conditions.
+an `Attempt` (read its volumes, ask its hook, evict it) or a write of its conditions.
 """
 
 import asyncio
 import math
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
+from collections.abc import Coroutine, Iterable, Iterator
 from typing import Any
 
 from kubeloop.errors import ApiError
 from kubeloop.limiter import JointLimiter, Limiter, Permits
 from kubeloop.pacing import backoff
 from kubeloop.queue import WorkQueue
+from taintmanager.attempt import Attempt
 from taintmanager.cache import Cache, EventHandler
 from taintmanager.eviction import writes
-from taintmanager.eviction.evictor import Approval, Eviction, Evictor
+from taintmanager.eviction.evictor import Evictor
 from taintmanager.objects import Pod
-from taintmanager.outcomes import Kind, Outcome, Requeue
-from taintmanager.policy.matching import Policy
-from taintmanager.review.reviewer import Approved, Failed, NotAsked, Reviewer, Vetoed
-from taintmanager.review.volumes import read_volumes
+from taintmanager.outcomes import Outcome, Requeue
+from taintmanager.review.reviewer import Failed, Reviewer
 from taintmanager.rules import conditions, rescue
-from taintmanager.rules.decision import Step, Verdict
+from taintmanager.rules.decision import Step
 from taintmanager.rules.holds import Hold, Reason
 from taintmanager.state import LONGEST_BACKOFF_SECONDS, AttemptKey, PodState
 from taintmanager.telemetry.recorder import Recorder
 
-_VOLUMES_SECONDS = 10.0
-"""An attempt reads the pod's volumes again if they were read longer ago than this."""
 _WAIT_REASON_SECONDS = 5.0
 """A pod that has waited this long for its hook or its group gets a condition that says so."""
 _QUIET_REQUEUES = 3
@@ -53,6 +50,8 @@ class Reconciler(EventHandler):
         self._recorder = recorder
         self._dry_run = dry_run
         self._states: dict[str, PodState] = {}
+        self._attempts: dict[str, Attempt] = {}
+        """Those that are running, by the pod's UID."""
         self._tasks = asyncio.TaskGroup()
         self._node_index = cache.node_index
 
@@ -157,14 +156,16 @@ class Reconciler(EventHandler):
         state, now = self._states[uid], self._now()
         if state.evicted:
             return state.evicted
+        if attempt := self._attempts.get(uid):
+            state.volumes = attempt.volumes  # Or a new policy about local storage would restart its review.
         claim_at = state.claim(self._cache, now)
-        verdict, key = state.decide(self._cache, now)
+        verdict, key = state.decide(self._cache, now, state.volumes)
         if key != state.key:
             state.set_key(key)
-            if state.task and state.is_attempting and not (state.eviction and state.eviction.is_committed):
+            if state.task and attempt and attempt.may_be_cancelled:
                 state.task.cancel()
-        elif key and state.attempts.vetoed_digest is None and not verdict.has_same_method(state.verdict):
-            state.attempts.retry_at, state.attempts.conflicts = -math.inf, 0
+        elif key and state.retries.vetoed_digest is None and not verdict.has_same_method(state.verdict):
+            state.retries.retry_at, state.retries.conflicts = -math.inf, 0
         state.verdict = verdict
         task_at = math.inf if state.task else self._start_task(state, now)
         return state.to_outcome(now, requeue_at=min(verdict.changes_at, claim_at, task_at))
@@ -188,8 +189,8 @@ class Reconciler(EventHandler):
                 requeue_at = attempt_at
         elif self._start_attempt(state, state.key, now):
             return math.inf
-        elif now < state.attempts.resumes_until:
-            return state.attempts.resumes_until
+        elif now < state.retries.resumes_until:
+            return state.retries.resumes_until
         elif state.waits_at is self._limits.fast:
             return math.inf  # It is about to be marked, and that write sets all of its conditions.
         elif state.waits_at and state.waits_at.wait_reason and state.hold(now) is None:
@@ -220,9 +221,9 @@ class Reconciler(EventHandler):
         self._wait_at(state, full, now)
         if full:
             return False
-        permits, is_resumed = Permits(*taken), now < state.attempts.resumes_until
-        state.attempts.vetoed_digest, state.is_attempting = None, True
-        self._spawn(state, permits, self._attempt(state, key, verdict, permits, is_resumed))
+        permits, state.retries.vetoed_digest = Permits(*taken), None
+        self._attempts[state.pod.uid] = attempt = Attempt(state, key, permits, self._cache)
+        self._spawn(state, permits, self._attempt(state, attempt))
         return True
 
     def _wait_at(self, state: PodState, limiter: Limiter | None, now: float) -> None:
@@ -238,7 +239,7 @@ class Reconciler(EventHandler):
             )
             # Nor must one that is part-way through its three tries, or no pod would go until all had had their first.
             is_retrying = state.hook_failures and state.veto is None and state.verdict.evicts_on_failure
-            limiter.wait(pod.uid, first=bool(is_needed or is_retrying or now < state.attempts.resumes_until))
+            limiter.wait(pod.uid, first=bool(is_needed or is_retrying or now < state.retries.resumes_until))
             if limiter in self._limits.paced.queues:
                 self._recorder.paced(pod.node)
 
@@ -255,7 +256,8 @@ class Reconciler(EventHandler):
 
     def _spawn(self, state: PodState, permits: Permits, work: Coroutine[Any, Any, None]) -> None:
         def finished(_: asyncio.Task[None]) -> None:
-            state.task, state.is_attempting, state.eviction = None, False, None
+            state.task = None
+            self._attempts.pop(state.pod.uid, None)
             self._queue.add(state.pod.uid)  # Before the release, so that a resumed attempt gets its permits back.
             permits.release_all()
 
@@ -264,105 +266,31 @@ class Reconciler(EventHandler):
 
     # The tasks.
 
-    async def _attempt(
-        self, state: PodState, key: AttemptKey, verdict: Verdict, permits: Permits, is_resumed: bool
-    ) -> None:
-        result = await self._review_and_evict(state, key, verdict, permits, is_resumed)
+    async def _attempt(self, state: PodState, attempt: Attempt) -> None:
+        try:
+            result = await attempt.run(self._reviewer, self._evictor, self._recorder.reviewed)
+        finally:
+            self._keep_findings(state, attempt)
         if isinstance(result, Outcome):
             state.evicted = result
             self._process(state.pod.uid)  # At once: behind a long queue, a shutdown could lose the log line.
         elif result:
-            if result.is_routine and state.attempts.requeues < _QUIET_REQUEUES:
+            if result.is_routine and state.retries.requeues < _QUIET_REQUEUES:
                 result = Requeue()
             self._recorder.requeued(result)
-            if state.key == key:
+            if state.key == attempt.key:
                 state.note_requeue(result, self._now())
 
-    async def _review_and_evict(
-        self, state: PodState, key: AttemptKey, verdict: Verdict, permits: Permits, is_resumed: bool
-    ) -> Outcome | Requeue | None:
-        """None if the attempt was only to read the pod's volumes, and has done so."""
-
-        def is_due(policies: Sequence[Policy] | None) -> bool:
-            latest, latest_key = state.decide(self._cache, self._now(), policies)
-            return latest_key == key and latest.has_same_method(verdict)
-
-        needs_volumes = verdict.step is Step.READ or verdict.hook or state.volumes is not None
-        if needs_volumes and self._now() - state.volumes_read_at >= _VOLUMES_SECONDS:
-            if isinstance(volumes := await read_volumes(self._cache.api, state.pod), Hold):
-                return Requeue(volumes)
-            state.volumes, state.volumes_read_at = volumes, self._now()
-        if verdict.step is Step.READ:
-            return None
-        if not is_due(None):
-            return Requeue()
-        if verdict.hook is None:
-            approval = Approval.without_review(verdict)
-        else:
-            result = await self._review(state, verdict)
-            permits.release(self._limits.for_hook(verdict.hook))
-            if isinstance(result, Requeue):
-                return result
-            approval, (latest, latest_key) = result, state.decide(self._cache, self._now())
-            if latest_key == key:  # The policy may have been edited meanwhile, in fields that are not in the key.
-                verdict = latest
-        return await self._evict(state, key, verdict, approval, permits, is_due, is_resumed)
-
-    async def _review(self, state: PodState, verdict: Verdict) -> Approval | Requeue:
-        answer = await self._reviewer.ask(self._cache, state.pod, verdict, state.volumes, state.hook_failures)
-        self._recorder.reviewed(verdict, answer)
-        state.note_answer(answer, self._now())
-        match answer:
-            case NotAsked():
-                return Requeue(answer.hold)
-            case Vetoed():
-                return Requeue(Hold(Reason.VETOED, answer.message), answer.retry_after)
-            case Approved():
-                return Approval.after_review("Approved", answer.message, answer.pod, self._now(), answer.member_nodes)
-            case Failed():
-                latest, _ = state.decide(self._cache, self._now())  # Its failure policy may have been edited meanwhile.
-                if await self._reviewer.may_go_unanswered(
-                    state.pod,
-                    answer,
-                    failures=state.hook_failures,
-                    was_vetoed=state.veto is not None,
-                    evicts_on_failure=(latest if latest.hook else verdict).evicts_on_failure,
-                ):
-                    message = f"{answer.message}, and the failure policy for this pod is evict"
-                    return Approval.after_review("HookFailed", message, state.pod, self._now())
-                veto = "" if state.veto is None else f"; its last answer was a veto: {state.veto}"
-                tries = state.hook_failures if answer.was_reached else state.attempts.requeues + 1
-                pause = backoff(tries, first=1, longest=LONGEST_BACKOFF_SECONDS)
-                return Requeue(Hold(Reason.HOOK_FAILED, answer.message + veto), pause)
-
-    async def _evict(
-        self,
-        state: PodState,
-        key: AttemptKey,
-        verdict: Verdict,
-        approval: Approval,
-        permits: Permits,
-        is_due: Callable[[Sequence[Policy] | None], bool],
-        is_resumed: bool,
-    ) -> Outcome | Requeue:
-        attempts = state.attempts
-        state.eviction = eviction = Eviction(
-            pod=lambda: state.pod,
-            is_due=is_due,
-            approval=approval,
-            group=key.group,
-            respects_budgets=verdict.respects_budgets,
-            veto=state.veto,
-            permits=permits,
-            is_resumed=is_resumed,
-            conflicts=attempts.conflicts,
-            announced_at=attempts.announced_at,
-        )
-        requeue = await self._evictor.evict(eviction)
-        attempts.announced_at = eviction.announced_at
-        if verdict.has_same_method(state.verdict):
-            attempts.conflicts = eviction.conflicts
-        return requeue or Outcome(Kind.EVICTED, state.pod, verdict, (approval.reason, approval.message))
+    def _keep_findings(self, state: PodState, attempt: Attempt) -> None:
+        """Keep what the attempt has learned, even if it was cancelled, as far as that is still about this pod's key."""
+        state.volumes, state.volumes_read_at = attempt.volumes, attempt.volumes_read_at
+        is_same_hook = state.key is not None and state.key.hook == attempt.key.hook
+        if attempt.answer and (is_same_hook or not isinstance(attempt.answer, Failed)):
+            state.note_answer(attempt.answer, self._now())
+        if attempt.eviction and state.key == attempt.key:
+            state.retries.announced_at = attempt.eviction.announced_at
+            if attempt.verdict.has_same_method(state.verdict):
+                state.retries.conflicts = attempt.eviction.conflicts
 
     async def _write_conditions(self, state: PodState, wanted: conditions.Conditions) -> None:
         try:

@@ -63,7 +63,7 @@ class Snapshot:
         return Facts(
             pod,
             self.clocks.get(pod.node),
-            min(self.clock.latest(pod.bound_by), seen_at),
+            min(self.clock.latest_from_wall(pod.bound_by), seen_at),
             self.settling,
             () if rescue.is_own_replica(pod, self.namespace) else policies,
             self.settings.hook,

@@ -1,4 +1,4 @@
-"""What the leader remembers of one pod between reconciles. Only the reconciler holds or changes a `PodState`."""
+"""What the leader remembers of one pod between reconciles. Only the reconciler changes a `PodState`."""
 
 import asyncio
 import math
@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 
 from kubeloop.limiter import Limiter
 from kubeloop.pacing import backoff
-from taintmanager.eviction.evictor import Eviction
 from taintmanager.objects import Pod
 from taintmanager.outcomes import Kind, Outcome, Requeue
 from taintmanager.policy.matching import Policy, Unknown
@@ -45,8 +44,8 @@ class AttemptKey(NamedTuple):
 
 
 @dataclass(slots=True)
-class Attempts:
-    """What the attempts with one key have come to."""
+class Retries:
+    """What earlier attempts with the same key mean for the next one."""
 
     requeues: int = 0
     """Since the last veto."""
@@ -77,7 +76,7 @@ class PodState:
     verdict: Verdict = KEEP
     key: AttemptKey | None = None
     """None if there is nothing to attempt."""
-    attempts: Attempts = field(default_factory=Attempts)
+    retries: Retries = field(default_factory=Retries)
     attempt_hold: Hold | None = None
     """Why the last attempt left the pod in place, or why the next one has had to wait."""
     hook_failures: int = 0
@@ -90,9 +89,6 @@ class PodState:
 
     task: asyncio.Task[None] | None = None
     """An attempt, or a write of the pod's conditions. A pod has one task at a time."""
-    is_attempting: bool = False
-    eviction: Eviction | None = None
-    """Set while the attempt is past its review."""
     waits_at: Limiter | None = None
     waiting_since: float = math.inf
     write_failures: int = 0
@@ -109,12 +105,12 @@ class PodState:
         return self.is_claimed or snapshot.is_ours(self.pod)
 
     def decide(
-        self, snapshot: Snapshot, now: float, policies: Sequence[Policy] | None = None
+        self, snapshot: Snapshot, now: float, volumes: Volumes | None, policies: Sequence[Policy] | None = None
     ) -> tuple[Verdict, AttemptKey | None]:
         """The verdict as things are now, and the key of the attempt that it calls for. Changes nothing."""
         if self.is_gone or not self.is_ours(snapshot):
             return KEEP, None
-        facts = snapshot.facts(self.pod, self.seen_at, self.volumes, policies)
+        facts = snapshot.facts(self.pod, self.seen_at, volumes, policies)
         verdict = decide(facts, now)
         if facts.clocks is None or not (verdict.step is Step.EVICT or verdict.unknown is Unknown.VOLUMES):
             return verdict, None
@@ -141,7 +137,7 @@ class PodState:
 
     def missing_conditions(self, snapshot: Snapshot, now: float) -> conditions.Conditions | None:
         """The conditions that the pod should have, or None if there is nothing to write."""
-        if now < self.attempts.resumes_until:
+        if now < self.retries.resumes_until:
             return None  # Writing would take its mark back.
         if self.is_ours(snapshot):
             claim = snapshot.settings.pod_selector if self.is_claimed else ""
@@ -154,10 +150,10 @@ class PodState:
 
     def next_attempt_at(self) -> float:
         """A veto's delay is cut short if the pod is no longer as the hook saw it."""
-        attempts = self.attempts
-        if attempts.vetoed_digest is None or attempts.vetoed_digest == pod_digest(self.pod):
-            return attempts.retry_at
-        return min(attempts.retry_at, attempts.retry_if_changed_at)
+        retries = self.retries
+        if retries.vetoed_digest is None or retries.vetoed_digest == pod_digest(self.pod):
+            return retries.retry_at
+        return min(retries.retry_at, retries.retry_if_changed_at)
 
     def claim(self, snapshot: Snapshot, now: float) -> float:
         """Under `--pod-selector`, claim the pod once its toleration has run out. Returns when that will be.
@@ -183,7 +179,7 @@ class PodState:
         """
         if key is None or self.key is None or key.hook != self.key.hook:
             self.hook_failures, self.attempt_hold = 0, None
-        self.key, self.attempts = key, Attempts()
+        self.key, self.retries = key, Retries()
 
     def note_answer(self, answer: Answer, now: float) -> None:
         match answer:
@@ -191,18 +187,18 @@ class PodState:
                 self.hook_failures, self.veto = 0, None
             case Vetoed():
                 self.hook_failures, self.veto = 0, answer.message
-                attempts = self.attempts
-                attempts.vetoed_digest, attempts.requeues = pod_digest(answer.pod), 0
-                attempts.retry_if_changed_at = now + min(2.0 ** min(attempts.vetoes, 10), _LONGEST_CHANGE_PAUSE_SECONDS)
-                attempts.vetoes += 1
+                retries = self.retries
+                retries.vetoed_digest, retries.requeues = pod_digest(answer.pod), 0
+                retries.retry_if_changed_at = now + min(2.0 ** min(retries.vetoes, 10), _LONGEST_CHANGE_PAUSE_SECONDS)
+                retries.vetoes += 1
             case Failed():
                 self.hook_failures += answer.was_reached
 
     def note_requeue(self, requeue: Requeue, now: float) -> None:
-        attempts, pause = self.attempts, requeue.after_seconds
-        attempts.requeues += 1
+        retries, pause = self.retries, requeue.after_seconds
+        retries.requeues += 1
         if pause is None:
-            pause = backoff(attempts.requeues, first=0.1, longest=LONGEST_BACKOFF_SECONDS)
-        attempts.retry_at = now + pause
-        attempts.resumes_until = now + _RESUME_SECONDS if requeue.resumes else -math.inf
+            pause = backoff(retries.requeues, first=0.1, longest=LONGEST_BACKOFF_SECONDS)
+        retries.retry_at = now + pause
+        retries.resumes_until = now + _RESUME_SECONDS if requeue.resumes else -math.inf
         self.attempt_hold = requeue.hold or self.attempt_hold

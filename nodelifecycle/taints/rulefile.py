@@ -17,6 +17,8 @@ from nodelifecycle.settings import Rule
 from nodelifecycle.taints.plan import OWNED_KEYS
 
 _MOST_BYTES, _MOST_RULES, _DEEPEST = 1_000_000, 1000, 12
+_MOST_VALUES = 30 * _MOST_RULES
+_TOO_MANY = f"this expands to more than {_MOST_RULES} rules could hold; use fewer rules or aliases"
 _TOO_DEEP = "this is nested more deeply than any rule; check the indentation and aliases"
 _NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _PREFIX = r"(?=[^/]{1,253}/)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/"
@@ -64,6 +66,18 @@ class _File(BaseModel, extra="forbid"):
     rules: list[_Rule] = Field(max_length=_MOST_RULES)
 
 
+class _Loader(yaml.SafeLoader):
+    yaml_constructors = {}  # noqa: RUF012 - So scalars stay as typed: `True` is no boolean, `010` no number.
+    values = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """Stop early. PyYAML needs 10 s and 300 MB for a megabyte of short values."""
+        self.values += 1
+        if self.values > _MOST_VALUES:
+            raise _Fault(self.line, _TOO_MANY)
+        return super().compose_node(parent, index)
+
+
 def load_rules(path: Path) -> tuple[Rule, ...]:
     try:
         with path.open("rb") as file:
@@ -80,8 +94,7 @@ def load_rules(path: Path) -> tuple[Rule, ...]:
 def _parse(content: bytes) -> tuple[object, dict[_Place, int]]:
     """The file as lists, dicts and strings, and the line of each."""
     try:
-        loader: Any = yaml.SafeLoader(content)
-        loader.yaml_constructors = {}  # Every scalar then stays as typed: `True` is no boolean, and `010` no number.
+        loader: Any = _Loader(content)
         nodes = iter(lambda: loader.check_node() and loader.get_node(), False)
         if not (documents := [node for node in nodes if node.tag != "tag:yaml.org,2002:null"]):
             raise _Fault(0, "the file is empty; for no rules, write 'rules: []'")
@@ -117,8 +130,8 @@ def _add_lines(node: yaml.Node, place: _Place, lines: dict[_Place, int]) -> None
             raise _Fault(line, f"{str(step)[:40]!r} appears twice; remove one, or start a new rule with '-'")
         if len(place) > _DEEPEST:
             raise _Fault(line, _TOO_DEEP)
-        if len(lines) > 30 * _MOST_RULES:
-            raise _Fault(line, f"this expands to more than {_MOST_RULES} rules could hold; use fewer rules or aliases")
+        if len(lines) > _MOST_VALUES:
+            raise _Fault(line, _TOO_MANY)
         lines[*place, step] = line
         _add_lines(value, (*place, step), lines)
 

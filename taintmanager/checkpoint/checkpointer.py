@@ -8,7 +8,7 @@ from prometheus_client import Counter
 
 from kubeloop.configmaps import Failures, save
 from kubeloop.errors import ApiError
-from kubeloop.pacing import backoff, persistently, wait_at_most
+from kubeloop.pacing import backoff, retry_forever, wait_at_most
 from kubeloop.wire import resource_path
 from taintmanager.cache import Cache, EventHandler
 from taintmanager.checkpoint import configmaps
@@ -47,7 +47,7 @@ class Checkpointer(EventHandler):
 
     async def restore(self) -> None:
         """Adopt the last leader's clocks. Until this returns our own are in force, and those can only be later."""
-        await persistently(self.failures.add)(self._restore)
+        await retry_forever(self.failures.add)(self._restore)
         self.failures.clear()
 
     async def keep(self) -> None:
@@ -64,7 +64,9 @@ class Checkpointer(EventHandler):
     async def _restore(self) -> None:
         cache = self._cache
         if texts := await configmaps.read_texts(self._api, self._namespace):
-            await cache.knows_time.wait()  # Until then, we must assume that each stored time is up to a second later.
+            await (
+                cache.clock_calibrated.wait()
+            )  # Until then, we must assume that each stored time is up to a second later.
         stored = configmaps.from_texts(texts, self._api.clock)
         self._existing = set(stored.names)
         for node in sorted(stored.nodes):

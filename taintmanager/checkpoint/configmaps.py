@@ -81,7 +81,7 @@ def name_for(node: str) -> str:
 
 def to_stored(moment: float, clock: Clock) -> float:
     """The latest Unix time that the moment can be. Erring late can only delay an eviction."""
-    return round(clock.latest_wall(moment) + 0.0005, 3)
+    return round(clock.latest_to_wall(moment) + 0.0005, 3)
 
 
 def to_record(clocks: NodeClocks | None, fast_at: float | None, clock: Clock) -> NodeRecord:
@@ -122,7 +122,7 @@ async def read_texts(api: Api, namespace: str) -> dict[str, str]:
 
 
 def from_texts(texts: Mapping[str, str], clock: Clock) -> Stored:
-    moment = clock.latest
+    moment = clock.latest_from_wall
     found = {name: checkpoint for name in NAMES if name in texts and (checkpoint := _parse(name, texts[name]))}
     clocks, fast = {}, {}
     for name, checkpoint in found.items():

@@ -20,9 +20,8 @@ _CONNECTION_FLAGS = ("kubeconfig", "context", "namespace")
 
 
 def _common_flags(n_means: str = "Short for --namespace.") -> Callable[[flags.F], flags.F]:
-    formats = click.Choice(["table", "json"], case_sensitive=False)
     return flags.stack(
-        click.option("-o", "--output", type=formats, default="table", help="How to print it."),
+        flags.output_flag(),
         flags.connection_flags(),
         click.option("-n", type=flags.Parsed("name", arguments.namespace_name), help=n_means),
     )

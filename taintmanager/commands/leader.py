@@ -10,7 +10,7 @@ from kubeloop.clock import timestamp
 from kubeloop.election import Lease
 from kubeloop.errors import Fatal
 from kubeloop.objects import LEASES, View
-from kubeloop.report import USUAL_HOMES, Leader, find_leader
+from kubeloop.report import USUAL_NAMESPACES, Leader, find_leader
 from kubeloop.wire import resource_path
 from taintmanager.policy.matching import Policy
 from taintmanager.policy.status import PolicyStatus
@@ -95,7 +95,7 @@ async def find_manager(api: Api, namespace: str | None) -> Manager:
         basis = "the last leader's settings" if state else "the default settings"
         caveat = f"No leader is running, so taint-manager evicts nothing. {_BASIS} {basis}."
     summary = Summary(leader.alive, report.identity, leader.namespace, report.version, reported_at)
-    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *USUAL_HOMES))
+    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *USUAL_NAMESPACES))
 
 
 async def _staleness(api: Api, leader: Leader) -> str | None:

@@ -50,8 +50,7 @@ async def read_nodes(api: Api) -> dict[str, Node]:
 
 
 async def _read_all(api: Api, path: str, parse: Callable[[msgspec.Raw], T]) -> dict[str, T]:
-    parser = Parser(parse, path)
-    return {item.name: item async for raw in api.items(path) if (item := parser(raw))}
+    return (await Parser(parse, path).collect(api.pages(path), key=lambda item: item.name))[0]
 
 
 class LeaderSnapshot(Snapshot):
@@ -83,7 +82,7 @@ class LeaderSnapshot(Snapshot):
         self._unstored: dict[str, set[TaintId]] = {}
         self._parse_pod = Parser(parse_pod, "pods")
         if state := manager.live_state:
-            covers = api.clock.latest(state.settling_covers) + _DRIFT_SECONDS
+            covers = api.clock.latest_from_wall(state.settling_covers) + _DRIFT_SECONDS
             self.settling = Settling(covers, api.clock.from_wall(state.settling_until))
             self.fast_nodes = frozenset(state.fast_nodes)
 

@@ -69,7 +69,7 @@ class Approval(NamedTuple):
 
 @dataclass(slots=True, kw_only=True)
 class Eviction:
-    """One try at deleting one approved pod. The reconciler makes it, and from then on only the Evictor changes it."""
+    """One try at deleting one approved pod. An Attempt makes it, and from then on only the Evictor changes it."""
 
     pod: Callable[[], Pod]
     """Returns the newest version that is known."""

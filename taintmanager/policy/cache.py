@@ -13,7 +13,7 @@ from kubeloop.api import Api
 from kubeloop.errors import ApiError
 from kubeloop.informer import Informer
 from kubeloop.logs import Log
-from kubeloop.pacing import persistently
+from kubeloop.pacing import retry_forever
 from kubeloop.wire import resource_path
 from taintmanager.policy.lost import Record, find_lost, read_definition, to_record
 from taintmanager.policy.matching import GROUP, RESOURCE, Policy
@@ -44,7 +44,7 @@ class Policies(Informer[Policy]):
             while True:
                 await self._has_gone.wait()
                 self._has_gone.clear()
-                await persistently(_complain)(self._resolve_gone)
+                await retry_forever(_complain)(self._resolve_gone)
 
     async def adopt(self, stored: Collection[Record]) -> None:
         """Put in force the policies that an earlier leader stored and that have since been lost. Raises ApiError."""

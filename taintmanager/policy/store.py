@@ -7,7 +7,7 @@ from prometheus_client import Counter
 from kubeloop import configmaps
 from kubeloop.api import Api
 from kubeloop.errors import ApiError
-from kubeloop.pacing import backoff, persistently, wait_at_most
+from kubeloop.pacing import backoff, retry_forever, wait_at_most
 from taintmanager.policy import lost
 from taintmanager.policy.cache import Policies
 
@@ -33,7 +33,7 @@ class PolicyStore:
     async def restore(self, *, dry_run: bool) -> None:
         """No pod may be evicted before this returns, since a lost policy may hold it. A dry run tries only once."""
         try:
-            await (self._restore() if dry_run else persistently(self.failures.add)(self._restore))
+            await (self._restore() if dry_run else retry_forever(self.failures.add)(self._restore))
         except ApiError as error:
             self.failures.add(error)
 

@@ -61,7 +61,7 @@ def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_fence_and
     found = problems(findings(cluster))
     assert found.keys() == {"coverage", "built-in"}
     assert "1 pod outside --pod-selector: default/forgotten" in found["coverage"]
-    assert "get round the fence as provider-controller" in found["built-in"]
+    assert "get round the admission guard as provider-controller" in found["built-in"]
 
     assert manager.terminate() == 0
     lead(cluster, "--pod-selector=taintmanager.dev/managed=true,tier=db")

@@ -113,6 +113,11 @@ def test_a_fault_is_refused_with_its_place_and_cure(load, content, line, words):
     assert words in str(refusal.value)
 
 
+def test_a_file_with_too_many_values_is_refused_before_its_end_is_parsed(load):
+    with pytest.raises(Fatal, match="more than 1000 rules"):
+        load("rules: [" + "a," * 100_000 + "\n}")
+
+
 def test_a_file_above_one_megabyte_is_refused(load):
     with pytest.raises(Fatal, match="over 1 MB"):
         load(CLEAN + "#" * 1_000_000)

@@ -278,22 +278,22 @@ class Simulation(logging.Handler):
         return self.replicas[-1]
 
     def start_taint_manager(self, settings=None, **options):
-        from taintmanager.controller import TaintManager
+        from taintmanager.controller import EVENT_SOURCE, TaintManager
         from taintmanager.settings import Settings
 
         def build(runtime):
             return TaintManager(runtime, settings or Settings(), connect=self.hook.connect)
 
-        return self.start("taint-manager", build, event_source="taint-eviction-controller", **options)
+        return self.start("taint-manager", build, event_source=EVENT_SOURCE, **options)
 
     def start_node_lifecycle(self, settings=None, **options):
-        from nodelifecycle.controller import NodeLifecycle
+        from nodelifecycle.controller import EVENT_SOURCE, NodeLifecycle
         from nodelifecycle.settings import Settings
 
         def build(runtime):
             return NodeLifecycle(runtime, settings or Settings())
 
-        return self.start("node-lifecycle", build, event_source="node-controller", **options)
+        return self.start("node-lifecycle", build, event_source=EVENT_SOURCE, **options)
 
     def connect(self, user="client", *, skew=0.0, **limits):
         api = Api(Link(self.network, user), Clock(EPOCH + self.now + skew), CollectorRegistry(), **limits)

@@ -242,3 +242,15 @@ def test_an_approval_is_for_the_labels_that_the_hook_saw(sim):
     sim.advance(10)
     assert sim.hook.calls[0].outcome == approve()
     assert (sim.evicted_at, held_for(sim, "db")) == ({}, "Vetoed")
+
+
+def test_a_new_policy_about_local_storage_does_not_restart_the_review_of_a_pod_that_it_does_not_match(sim):
+    sim.add_pod("db", "a")
+    sim.install_policies()
+    sim.hook.answer = Slow(3, approve())
+    started(sim, HOOKED)
+    sim.taint("a", "x")
+    sim.advance(1)
+    sim.add_policy("local", action="Hold", match={"localStorage": True})
+    sim.advance(10)
+    assert (len(sim.hook.calls), sim.evicted_at) == (1, {"db": on_time(5 + 3)})

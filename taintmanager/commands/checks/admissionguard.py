@@ -56,7 +56,7 @@ async def examine(api: Api, selector: str) -> AsyncIterator[Finding]:
     policy = await _find(api, "validatingadmissionpolicies")
     binding = await _find(api, "validatingadmissionpolicybindings")
     if not (policy and binding and binding.policy_name == _NAME and "Deny" in binding.validation_actions):
-        message = f"the fence {_NAME} is missing or not bound with Deny, so nothing keeps the built-in off our pods"
+        message = f"the admission guard {_NAME} is missing or not bound with Deny, so the built-in can delete our pods"
         yield problem(message, "apply manifests/managed")
         return
     rules = " ".join(each.expression for each in policy.match_conditions).replace('"', "'")
@@ -66,13 +66,15 @@ async def examine(api: Api, selector: str) -> AsyncIterator[Finding]:
 
     covers = all(each.operator == "In" and names(each.key, *each.values) for each in parse_selector(selector))
     if not covers:
-        message = f"the fence and --pod-selector={selector} name different pods, so some have two evictors or none"
+        message = (
+            f"the admission guard and --pod-selector={selector} name different pods, so some have two evictors or none"
+        )
         yield problem(message, "use the same labels in --pod-selector and in manifests/managed/fence.yaml")
     if strangers := [user for user in await _evictors(api) if not names(user)]:
-        message = f"it can get round the fence as {listed(strangers)}, bound to the role {_EVICTORS_ROLE}"
+        message = f"it can get round the admission guard as {listed(strangers)}, bound to the role {_EVICTORS_ROLE}"
         yield problem(message, "name that user in manifests/managed/fence.yaml")
     if covers and not strangers:
-        yield ok("the fence is bound, and names our label and every user that is bound to the built-in's role")
+        yield ok("the admission guard is bound, and names our label and every user that has the built-in's role")
 
 
 async def _find(api: Api, resource: str) -> _Spec | None:

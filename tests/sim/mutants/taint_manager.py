@@ -210,7 +210,7 @@ SCRIPTED_MUTANTS = {
     "reviewed-labels": Scripted(
         "taintmanager/test_asking_again.py",
         "an_approval_is_for_the_labels_that_the_hook_saw",
-        Edit("taintmanager.reconciler:Reconciler._review", "answer.pod,", "state.pod,"),
+        Edit("taintmanager.attempt:Attempt._judge", "answer.pod,", "self._state.pod,"),
     ),
     "deleted-node-is-reported": Scripted(
         "taintmanager/test_evicting.py",

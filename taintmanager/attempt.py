@@ -1,0 +1,114 @@
+"""One attempt at a due pod, from start to end: read its volumes, ask its hook, evict it."""
+
+from collections.abc import Callable, Sequence
+
+from kubeloop.limiter import Permits
+from kubeloop.pacing import backoff
+from taintmanager.cache import Cache
+from taintmanager.eviction.evictor import Approval, Eviction, Evictor
+from taintmanager.outcomes import Kind, Outcome, Requeue
+from taintmanager.policy.matching import Policy
+from taintmanager.review.reviewer import Answer, Approved, Failed, NotAsked, Reviewer, Vetoed
+from taintmanager.review.volumes import read_volumes
+from taintmanager.rules.decision import Step, Verdict
+from taintmanager.rules.holds import Hold, Reason
+from taintmanager.state import LONGEST_BACKOFF_SECONDS, AttemptKey, PodState
+
+_VOLUMES_SECONDS = 10.0
+"""A pod's volumes are read again if they were read longer ago than this."""
+
+
+class Attempt:
+    """It reads the pod's state and never changes it. The reconciler takes over its public fields when it ends."""
+
+    def __init__(self, state: PodState, key: AttemptKey, permits: Permits, cache: Cache) -> None:
+        self._state = state
+        self._permits = permits
+        self._cache = cache
+        self._now = cache.clock.now
+        self._is_resumed = self._now() < state.retries.resumes_until
+        self.key, self.verdict = key, state.verdict
+        self.volumes, self.volumes_read_at = state.volumes, state.volumes_read_at
+        self.answer: Answer | None = None
+        self.eviction: Eviction | None = None
+
+    @property
+    def may_be_cancelled(self) -> bool:
+        return self.eviction is None or not self.eviction.is_committed
+
+    async def run(
+        self, reviewer: Reviewer, evictor: Evictor, on_answer: Callable[[Verdict, Answer], None]
+    ) -> Outcome | Requeue | None:
+        """None if it was only to read the pod's volumes, so that a policy can be chosen, and has done so."""
+        state, verdict = self._state, self.verdict
+        needs_volumes = verdict.step is Step.READ or verdict.hook or self.volumes is not None
+        if needs_volumes and self._now() - self.volumes_read_at >= _VOLUMES_SECONDS:
+            if isinstance(volumes := await read_volumes(self._cache.api, state.pod), Hold):
+                return Requeue(volumes)
+            self.volumes, self.volumes_read_at = volumes, self._now()
+        if verdict.step is Step.READ:
+            return None
+        if not self._is_due():
+            return Requeue()
+        if verdict.hook is None:
+            return await self._evict(evictor, Approval.without_review(verdict))
+
+        self.answer = await reviewer.ask(self._cache, state.pod, verdict, self.volumes, state.hook_failures)
+        on_answer(verdict, self.answer)
+        result = await self._judge(reviewer, self.answer)
+        self._permits.release(evictor.limits.for_hook(verdict.hook))
+        if isinstance(result, Requeue):
+            return result
+        latest, key = self._decide()
+        if key == self.key:  # The policy may have been edited meanwhile, in fields that are not in the key.
+            self.verdict = latest
+        return await self._evict(evictor, result)
+
+    async def _judge(self, reviewer: Reviewer, answer: Answer) -> Approval | Requeue:
+        match answer:
+            case NotAsked():
+                return Requeue(answer.hold)
+            case Vetoed():
+                return Requeue(Hold(Reason.VETOED, answer.message), answer.retry_after)
+            case Approved():
+                return Approval.after_review("Approved", answer.message, answer.pod, self._now(), answer.member_nodes)
+            case Failed():
+                return await self._apply_failure_policy(reviewer, answer)
+
+    async def _apply_failure_policy(self, reviewer: Reviewer, failed: Failed) -> Approval | Requeue:
+        state, (latest, _) = self._state, self._decide()  # The failure policy may have been edited during the try.
+        failures, evicts = state.hook_failures + 1, (latest if latest.hook else self.verdict).evicts_on_failure
+        if await reviewer.may_go_unanswered(
+            state.pod, failed, failures=failures, was_vetoed=state.veto is not None, evicts_on_failure=evicts
+        ):
+            message = f"{failed.message}, and the failure policy for this pod is evict"
+            return Approval.after_review("HookFailed", message, state.pod, self._now())
+        veto = "" if state.veto is None else f"; its last answer was a veto: {state.veto}"
+        tries = failures if failed.was_reached else state.retries.requeues + 1
+        pause = backoff(tries, first=1, longest=LONGEST_BACKOFF_SECONDS)
+        return Requeue(Hold(Reason.HOOK_FAILED, failed.message + veto), pause)
+
+    async def _evict(self, evictor: Evictor, approval: Approval) -> Outcome | Requeue:
+        state = self._state
+        self.eviction = Eviction(
+            pod=lambda: state.pod,
+            is_due=self._is_due,
+            approval=approval,
+            group=self.key.group,
+            respects_budgets=self.verdict.respects_budgets,
+            veto=None if isinstance(self.answer, Approved) else state.veto,
+            permits=self._permits,
+            is_resumed=self._is_resumed,
+            conflicts=state.retries.conflicts,
+            announced_at=state.retries.announced_at,
+        )
+        requeue = await evictor.evict(self.eviction)
+        return requeue or Outcome(Kind.EVICTED, state.pod, self.verdict, (approval.reason, approval.message))
+
+    def _decide(self, policies: Sequence[Policy] | None = None) -> tuple[Verdict, AttemptKey | None]:
+        return self._state.decide(self._cache, self._now(), self.volumes, policies)
+
+    def _is_due(self, policies: Sequence[Policy] | None = None) -> bool:
+        """Whether a reconcile would start this same attempt now."""
+        latest, key = self._decide(policies)
+        return key == self.key and latest.has_same_method(self.verdict)
