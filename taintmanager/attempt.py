@@ -12,6 +12,7 @@ from taintmanager.review.reviewer import Answer, Approved, Failed, NotAsked, Rev
 from taintmanager.review.volumes import read_volumes
 from taintmanager.rules.decision import Step, Verdict
 from taintmanager.rules.holds import Hold, Reason
+from taintmanager.rules.volumes import Volumes
 from taintmanager.state import LONGEST_BACKOFF_SECONDS, AttemptKey, PodState
 
 _VOLUMES_SECONDS = 10.0
@@ -19,7 +20,7 @@ _VOLUMES_SECONDS = 10.0
 
 
 class Attempt:
-    """It reads the pod's state and never changes it. The reconciler takes over its public fields when it ends."""
+    """It reads the pod's state and never changes it. What it learns, it hands to the reconciler."""
 
     def __init__(self, state: PodState, key: AttemptKey, permits: Permits, cache: Cache) -> None:
         self._state = state
@@ -28,8 +29,6 @@ class Attempt:
         self._now = cache.clock.now
         self._is_resumed = self._now() < state.retries.resumes_until
         self.key, self.verdict = key, state.verdict
-        self.volumes, self.volumes_read_at = state.volumes, state.volumes_read_at
-        self.answer: Answer | None = None
         self.eviction: Eviction | None = None
 
     @property
@@ -37,15 +36,23 @@ class Attempt:
         return self.eviction is None or not self.eviction.is_committed
 
     async def run(
-        self, reviewer: Reviewer, evictor: Evictor, on_answer: Callable[[Verdict, Answer], None]
+        self,
+        reviewer: Reviewer,
+        evictor: Evictor,
+        *,
+        on_volumes: Callable[[Volumes], None],
+        on_answer: Callable[[Answer], None],
     ) -> Outcome | Requeue | None:
-        """None if it was only to read the pod's volumes, so that a policy can be chosen, and has done so."""
+        """None if it was only to read the pod's volumes, so that a policy can be chosen, and has done so.
+
+        The callbacks put the volumes and the hook's answer in the pod's state at once, as it may yet be cancelled.
+        """
         state, verdict = self._state, self.verdict
-        needs_volumes = verdict.step is Step.READ or verdict.hook or self.volumes is not None
-        if needs_volumes and self._now() - self.volumes_read_at >= _VOLUMES_SECONDS:
+        needs_volumes = verdict.step is Step.READ or verdict.hook or state.volumes is not None
+        if needs_volumes and self._now() - state.volumes_read_at >= _VOLUMES_SECONDS:
             if isinstance(volumes := await read_volumes(self._cache.api, state.pod), Hold):
                 return Requeue(volumes)
-            self.volumes, self.volumes_read_at = volumes, self._now()
+            on_volumes(volumes)
         if verdict.step is Step.READ:
             return None
         if not self._is_due():
@@ -53,9 +60,9 @@ class Attempt:
         if verdict.hook is None:
             return await self._evict(evictor, Approval.without_review(verdict))
 
-        self.answer = await reviewer.ask(self._cache, state.pod, verdict, self.volumes, state.hook_failures)
-        on_answer(verdict, self.answer)
-        result = await self._judge(reviewer, self.answer)
+        answer = await reviewer.ask(self._cache, state.pod, verdict, state.volumes, state.hook_failures)
+        on_answer(answer)
+        result = await self._judge(reviewer, answer)
         self._permits.release(evictor.limits.for_hook(verdict.hook))
         if isinstance(result, Requeue):
             return result
@@ -77,7 +84,7 @@ class Attempt:
 
     async def _apply_failure_policy(self, reviewer: Reviewer, failed: Failed) -> Approval | Requeue:
         state, (latest, _) = self._state, self._decide()  # The failure policy may have been edited during the try.
-        failures, evicts = state.hook_failures + 1, (latest if latest.hook else self.verdict).evicts_on_failure
+        failures, evicts = state.hook_failures, (latest if latest.hook else self.verdict).evicts_on_failure
         if await reviewer.may_go_unanswered(
             state.pod, failed, failures=failures, was_vetoed=state.veto is not None, evicts_on_failure=evicts
         ):
@@ -96,7 +103,7 @@ class Attempt:
             approval=approval,
             group=self.key.group,
             respects_budgets=self.verdict.respects_budgets,
-            veto=None if isinstance(self.answer, Approved) else state.veto,
+            veto=state.veto,
             permits=self._permits,
             is_resumed=self._is_resumed,
             conflicts=state.retries.conflicts,
@@ -106,7 +113,7 @@ class Attempt:
         return requeue or Outcome(Kind.EVICTED, state.pod, self.verdict, (approval.reason, approval.message))
 
     def _decide(self, policies: Sequence[Policy] | None = None) -> tuple[Verdict, AttemptKey | None]:
-        return self._state.decide(self._cache, self._now(), self.volumes, policies)
+        return self._state.decide(self._cache, self._now(), policies)
 
     def _is_due(self, policies: Sequence[Policy] | None = None) -> bool:
         """Whether a reconcile would start this same attempt now."""

@@ -20,10 +20,11 @@ from taintmanager.eviction import writes
 from taintmanager.eviction.evictor import Evictor
 from taintmanager.objects import Pod
 from taintmanager.outcomes import Outcome, Requeue
-from taintmanager.review.reviewer import Failed, Reviewer
+from taintmanager.review.reviewer import Answer, Reviewer
 from taintmanager.rules import conditions, rescue
 from taintmanager.rules.decision import Step
 from taintmanager.rules.holds import Hold, Reason
+from taintmanager.rules.volumes import Volumes
 from taintmanager.state import LONGEST_BACKOFF_SECONDS, AttemptKey, PodState
 from taintmanager.telemetry.recorder import Recorder
 
@@ -156,13 +157,11 @@ class Reconciler(EventHandler):
         state, now = self._states[uid], self._now()
         if state.evicted:
             return state.evicted
-        if attempt := self._attempts.get(uid):
-            state.volumes = attempt.volumes  # Or a new policy about local storage would restart its review.
         claim_at = state.claim(self._cache, now)
-        verdict, key = state.decide(self._cache, now, state.volumes)
+        verdict, key = state.decide(self._cache, now)
         if key != state.key:
             state.set_key(key)
-            if state.task and attempt and attempt.may_be_cancelled:
+            if state.task and (attempt := self._attempts.get(uid)) and attempt.may_be_cancelled:
                 state.task.cancel()
         elif key and state.retries.vetoed_digest is None and not verdict.has_same_method(state.verdict):
             state.retries.retry_at, state.retries.conflicts = -math.inf, 0
@@ -267,10 +266,14 @@ class Reconciler(EventHandler):
     # The tasks.
 
     async def _attempt(self, state: PodState, attempt: Attempt) -> None:
-        try:
-            result = await attempt.run(self._reviewer, self._evictor, self._recorder.reviewed)
-        finally:
-            self._keep_findings(state, attempt)
+        def on_volumes(volumes: Volumes) -> None:
+            state.volumes, state.volumes_read_at = volumes, self._now()
+
+        def on_answer(answer: Answer) -> None:
+            self._recorder.reviewed(attempt.verdict, answer)
+            state.note_answer(answer, self._now())
+
+        result = await attempt.run(self._reviewer, self._evictor, on_volumes=on_volumes, on_answer=on_answer)
         if isinstance(result, Outcome):
             state.evicted = result
             self._process(state.pod.uid)  # At once: behind a long queue, a shutdown could lose the log line.
@@ -278,19 +281,12 @@ class Reconciler(EventHandler):
             if result.is_routine and state.retries.requeues < _QUIET_REQUEUES:
                 result = Requeue()
             self._recorder.requeued(result)
-            if state.key == attempt.key:
-                state.note_requeue(result, self._now())
-
-    def _keep_findings(self, state: PodState, attempt: Attempt) -> None:
-        """Keep what the attempt has learned, even if it was cancelled, as far as that is still about this pod's key."""
-        state.volumes, state.volumes_read_at = attempt.volumes, attempt.volumes_read_at
-        is_same_hook = state.key is not None and state.key.hook == attempt.key.hook
-        if attempt.answer and (is_same_hook or not isinstance(attempt.answer, Failed)):
-            state.note_answer(attempt.answer, self._now())
-        if attempt.eviction and state.key == attempt.key:
-            state.retries.announced_at = attempt.eviction.announced_at
-            if attempt.verdict.has_same_method(state.verdict):
-                state.retries.conflicts = attempt.eviction.conflicts
+            if state.key != attempt.key:
+                return
+            state.note_requeue(result, self._now())
+            if eviction := attempt.eviction:
+                state.retries.announced_at = eviction.announced_at
+                state.retries.conflicts = eviction.conflicts if attempt.verdict.has_same_method(state.verdict) else 0
 
     async def _write_conditions(self, state: PodState, wanted: conditions.Conditions) -> None:
         try:

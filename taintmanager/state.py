@@ -105,12 +105,12 @@ class PodState:
         return self.is_claimed or snapshot.is_ours(self.pod)
 
     def decide(
-        self, snapshot: Snapshot, now: float, volumes: Volumes | None, policies: Sequence[Policy] | None = None
+        self, snapshot: Snapshot, now: float, policies: Sequence[Policy] | None = None
     ) -> tuple[Verdict, AttemptKey | None]:
         """The verdict as things are now, and the key of the attempt that it calls for. Changes nothing."""
         if self.is_gone or not self.is_ours(snapshot):
             return KEEP, None
-        facts = snapshot.facts(self.pod, self.seen_at, volumes, policies)
+        facts = snapshot.facts(self.pod, self.seen_at, self.volumes, policies)
         verdict = decide(facts, now)
         if facts.clocks is None or not (verdict.step is Step.EVICT or verdict.unknown is Unknown.VOLUMES):
             return verdict, None
