@@ -126,7 +126,7 @@ class Reconciler(EventHandler):
         """This cannot wait for the reconcile, by when the node may have been tainted again."""
         if state.pod.node not in self._cache.clocks:
             state.veto, state.is_claimed = None, False
-            state.set_key(None)
+            self._change_key(state, None)
 
     async def _handle(self, item: str | Limiter) -> None:
         if isinstance(item, str):
@@ -160,14 +160,18 @@ class Reconciler(EventHandler):
         claim_at = state.claim(self._cache, now)
         verdict, key = state.decide(self._cache, now)
         if key != state.key:
-            state.set_key(key)
-            if state.task and (attempt := self._attempts.get(uid)) and attempt.may_be_cancelled:
-                state.task.cancel()
+            self._change_key(state, key)
         elif key and state.retries.vetoed_digest is None and not verdict.has_same_method(state.verdict):
             state.retries.retry_at, state.retries.conflicts = -math.inf, 0
         state.verdict = verdict
         task_at = math.inf if state.task else self._start_task(state, now)
         return state.to_outcome(now, requeue_at=min(verdict.changes_at, claim_at, task_at))
+
+    def _change_key(self, state: PodState, key: AttemptKey | None) -> None:
+        """Discard the hook's answer, and cancel a review that is under way."""
+        state.set_key(key)
+        if state.task and (attempt := self._attempts.get(state.pod.uid)) and attempt.may_be_cancelled:
+            state.task.cancel()
 
     def _start_task(self, state: PodState, now: float) -> float:
         """Start the pod's next task, or have it wait for a permit. Returns when to reconcile it again."""

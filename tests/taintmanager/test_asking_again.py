@@ -9,7 +9,7 @@ from kubesandbox.objects import owner, toleration
 from taintmanager.settings import HookSpec, Settings
 from tests.policy.support import budget
 from tests.sim.standins import HANG, Slow
-from tests.taintmanager.stories import EVICTING, HOOKED, held_for, on_time, started
+from tests.taintmanager.stories import EVICTING, HOOKED, held_for, on_time, started, traces
 
 IMPATIENT = Settings(hook=HookSpec(url="http://hook", timeout=2, failure_policy="evict"))
 DOWN = HookError("the hook refused the connection")
@@ -254,3 +254,34 @@ def test_a_new_policy_about_local_storage_does_not_restart_the_review_of_a_pod_t
     sim.add_policy("local", action="Hold", match={"localStorage": True})
     sim.advance(10)
     assert (len(sim.hook.calls), sim.evicted_at) == (1, {"db": on_time(5 + 3)})
+
+
+@pytest.mark.parametrize("late_answer", [HANG, Slow(1.2, veto("too late"))], ids=["hangs", "vetoes"])
+def test_untainting_the_node_ends_a_review_under_way_and_removes_the_conditions_at_once(sim, late_answer):
+    sim.add_pod("db", "a")
+    sim.hook.answer = veto("not yet", retry_after_seconds=1)
+    started(sim, HOOKED)
+    sim.taint("a", "x")
+    sim.until(lambda: held_for(sim, "db") == "Vetoed")
+    sim.hook.answer = late_answer
+    sim.until(lambda: len(sim.hook.calls) == 2)
+    sim.untaint("a", "x")
+    sim.advance(0.5)
+    at_once = traces(sim.pod("db"))
+    sim.advance(600)
+    assert (at_once, traces(sim.pod("db"))) == (set(), set())
+
+
+def test_a_failure_from_before_the_node_was_untainted_is_not_one_of_the_next_three_tries(sim):
+    sim.add_pod("db", "a")
+    sim.add_webhook("status", 2)
+    sim.hook.answer = DOWN
+    started(sim, EVICTING)
+    sim.taint("a", "x")
+    sim.until(lambda: len(sim.hook.calls) == 3)
+    sim.advance(0.5)  # The mark is under way.
+    sim.untaint("a", "x")
+    sim.advance(0.1)
+    sim.taint("a", "y")
+    sim.until(lambda: "db" in sim.evicted_at)
+    assert len(sim.hook.calls) == 6

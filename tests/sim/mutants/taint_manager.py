@@ -47,7 +47,7 @@ MUTANTS = {
         328,
         _UNDUE,
         Edit(_EVICTOR + "_may_go", " and eviction.is_due(None)", ""),
-        Edit("taintmanager.reconciler:Reconciler.reconcile", "state.task.cancel()", "pass"),
+        Edit("taintmanager.reconciler:Reconciler._change_key", "state.task.cancel()", "pass"),
     ),
     "approval-expiry": Mutant(86, "unapproved", Swap("taintmanager.eviction.evictor.APPROVAL_SECONDS", 1e9)),
     "hold-on-hook-failure": Mutant(
@@ -197,6 +197,11 @@ MUTANTS = {
 }
 
 SCRIPTED_MUTANTS = {
+    "untaint-ends-review": Scripted(
+        "taintmanager/test_asking_again.py",
+        "untainting_the_node_ends_a_review_under_way_and_removes_the_conditions_at_once",
+        Edit("taintmanager.reconciler:Reconciler._forget_if_untainted", "self._change_key(state, ", "state.set_key("),
+    ),
     "secret-hosts": Scripted(
         "taintmanager/test_policies.py",
         "a_secret_is_used_only_for_a_host_that_it_names",
