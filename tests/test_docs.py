@@ -44,7 +44,7 @@ def test_every_reason_for_a_hold_is_explained():
     assert set(first_columns(section("guarantees.md", "Why a due pod stays"))) == set(Reason)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     broken = []
     for link in re.findall(r"\]\((?!https?:)(.*?)\)", page.read_text()):
@@ -54,6 +54,15 @@ def test_links_lead_somewhere(page):
             broken.append(link)
 
     assert broken == []
+
+
+def test_the_code_map_and_the_guide_for_contributors_name_only_files_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text() + (ROOT / "CONTRIBUTING.md").read_text()
+    named = set(re.findall(r"[\w/]+\.py\b", text))
+    files = [f"/{path.relative_to(ROOT)}" for top in ROOT.glob("[a-z]*/") for path in top.rglob("*.py")]
+
+    assert "reconciler.py" in named
+    assert {name for name in named if not any(file.endswith(f"/{name}") for file in files)} == set()
 
 
 def test_the_readme_lists_every_page():
