@@ -104,7 +104,7 @@ class Review(_Model):
     kind: Literal["EvictionReview"] = "EvictionReview"
     id: str = Field(description="The same in every review of this pod until its node is untainted.")
     dry_run: bool = Field(default=False, description="If true, nothing will be evicted: answer, but change nothing.")
-    due_since: AwareDatetime = Field(description="When the pod's toleration ran out.")
+    due_since: AwareDatetime = Field(description="When the pod's toleration, or its policy's evictAfter, ran out.")
     pod: Pod
     node: Node
     taints: tuple[Taint, ...]

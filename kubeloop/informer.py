@@ -26,7 +26,7 @@ class Informer(Generic[T]):
         api: Api,
         path: str,
         parse: Callable[[msgspec.Raw], T],
-        on_change: Callable[[T | None, T | None], None],
+        on_change: Callable[[T | None, T | None], None] = lambda old, new: None,
         *,
         params: Mapping[str, str] | None = None,
         optional: bool = False,

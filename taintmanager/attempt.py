@@ -60,7 +60,7 @@ class Attempt:
         if verdict.hook is None:
             return await self._evict(evictor, Approval.without_review(verdict))
 
-        answer = await reviewer.ask(self._cache, state.pod, verdict, state.volumes, state.hook_failures)
+        answer = await reviewer.ask(self._cache, lambda: state.pod, verdict, state.volumes, state.hook_failures)
         on_answer(answer)
         result = await self._judge(reviewer, answer)
         self._permits.release(evictor.limits.for_hook(verdict.hook))
@@ -90,10 +90,9 @@ class Attempt:
         ):
             message = f"{failed.message}, and the failure policy for this pod is evict"
             return Approval.after_review("HookFailed", message, state.pod, self._now())
-        veto = "" if state.veto is None else f"; its last answer was a veto: {state.veto}"
         tries = failures if failed.was_reached else state.retries.requeues + 1
         pause = backoff(tries, first=1, longest=LONGEST_BACKOFF_SECONDS)
-        return Requeue(Hold(Reason.HOOK_FAILED, failed.message + veto), pause)
+        return Requeue(Hold(Reason.HOOK_FAILED, failed.explain(state.veto)), pause)
 
     async def _evict(self, evictor: Evictor, approval: Approval) -> Outcome | Requeue:
         state = self._state

@@ -1,7 +1,7 @@
 """The informers. Every replica runs them, so a standby can take over at once.
 
 The cache has all nodes and policies, but only the pods of "tracked" nodes: those that have a NoExecute taint, or whose
-pods still have conditions of ours. Only this module changes it.
+pods still have conditions of ours. It changes only through its own methods.
 """
 
 import asyncio
@@ -52,11 +52,11 @@ class EventHandler:
     def namespace_changed(self, name: str) -> None:
         """Its labels have changed."""
 
-    def rules_changed(self) -> None:
+    def cluster_changed(self) -> None:
         """The policies, the settle period or all namespaces have changed, so any pod's verdict may have."""
 
-    def foreign_eviction(self, raw: msgspec.Raw) -> None:
-        """A pod on any node is terminating, and seems to have a taint eviction's DisruptionTarget that is not ours."""
+    def builtin_eviction(self, raw: msgspec.Raw) -> None:
+        """A pod on any node is terminating, and its bytes suggest that the built-in evictor deleted it."""
 
 
 class Cache(Snapshot):
@@ -78,7 +78,8 @@ class Cache(Snapshot):
         self.api = api
         self._now = api.clock.now
         self.started_at = self._now()
-        self.settling = Settling(math.inf, math.inf)  # The period starts with the first list of nodes.
+        # Infinity stands for "not known yet". The first list of nodes starts the settle period, and fills in both.
+        self.settling = Settling(covers=math.inf, until=math.inf)
         self._handlers: tuple[EventHandler, ...] = ()
         self.has_policies = asyncio.Event()
         self.clock_calibrated = asyncio.Event()
@@ -108,16 +109,13 @@ class Cache(Snapshot):
         finally:
             self._handlers = ()
 
-    def latest(self, pod: Pod) -> Pod:
-        return self.pods.on(pod.node).get(pod.uid, pod)
-
     def track(self, node: str) -> None:
         self.pods.track(node)
 
     def adopt_clocks(self, node: str, stored: StoredClocks, interrupted: Collection[TaintId]) -> None:
         self._set_clocks(node, adopt(self.clocks[node], stored, interrupted))
 
-    def add_answer(self, raw: bytes) -> Pod:
+    def add_response(self, raw: bytes) -> Pod:
         """Take in a pod that the API server returned for a write, without waiting for the watch to deliver it."""
         self.pods.offer(pod := parse_pod(raw))
         return pod
@@ -183,7 +181,7 @@ class Cache(Snapshot):
 
     def _settle(self, settling: Settling) -> None:
         self.settling = settling
-        self._rules_changed()
+        self._cluster_changed()
 
     def _pod_changed(self, old: Pod | None, new: Pod | None) -> None:
         for handler in self._handlers:
@@ -195,7 +193,7 @@ class Cache(Snapshot):
         is_terminating = change.deleted or b'"deletionTimestamp"' in body
         if is_terminating and _MARK in body and _STARTED not in body:
             for handler in self._handlers:
-                handler.foreign_eviction(change.raw)
+                handler.builtin_eviction(change.raw)
         elif not is_terminating and _OURS in body and (node := change.header.spec.node_name):
             self.track(node)  # A late write of ours, or a crash, may have left a condition that must be removed.
 
@@ -204,23 +202,26 @@ class Cache(Snapshot):
         self.has_policies.set()
         if any(policy.namespace_selector for policy in self.policies):
             self._needs_namespaces.set()
-        self._rules_changed()
+        self._cluster_changed()
 
     def _namespace_changed(self, old: Namespace | None, new: Namespace | None) -> None:
         if old == new or (namespace := new or old) is None:
             return
         if self.namespace_informer.relisting:
-            self._rules_changed()
+            self._cluster_changed()
         else:
             for handler in self._handlers:
                 handler.namespace_changed(namespace.name)
 
-    def _rules_changed(self) -> None:
+    def _cluster_changed(self) -> None:
         for handler in self._handlers:
-            handler.rules_changed()
+            handler.cluster_changed()
 
     async def _untrack_clean_nodes(self) -> None:
-        """Drop an untainted node's pods once, twice in a row, none has a condition of ours or may yet get one."""
+        """Stop tracking an untainted node when two rounds in a row have found it clean.
+
+        It is clean if none of its pods has a condition of ours, and no write of ours may still land on one.
+        """
         clean_before: set[str] = set()
         while True:
             await asyncio.sleep(_UNTRACK_SECONDS)

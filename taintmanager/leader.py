@@ -13,6 +13,7 @@ from kubeloop.runtime import Runtime
 from taintmanager.cache import Cache, EventHandler
 from taintmanager.checkpoint.checkpointer import Checkpointer
 from taintmanager.checkpoint.configmaps import to_stored
+from taintmanager.dryrun import DryRunComparison
 from taintmanager.eviction.brake import Brake, fast_node_limit
 from taintmanager.eviction.evictor import Evictor
 from taintmanager.eviction.limits import Limits
@@ -25,7 +26,6 @@ from taintmanager.review.clients import HookClients, Unusable
 from taintmanager.review.groups import Turns
 from taintmanager.review.reviewer import Reviewer
 from taintmanager.telemetry.builtin import BuiltinDetector
-from taintmanager.telemetry.dryrun import DryRunComparison
 from taintmanager.telemetry.metrics import Metrics, Tally, count_pods
 from taintmanager.telemetry.recorder import Recorder
 from taintmanager.telemetry.report import LeaderState, hook_report
@@ -94,7 +94,7 @@ class LeaderTasks(EventHandler):
         finally:
             self._metrics.tally = Tally()
 
-    def rules_changed(self) -> None:
+    def cluster_changed(self) -> None:
         self._policies_changed.set()
         self._policy_store.policies_changed()
 
@@ -116,7 +116,8 @@ class LeaderTasks(EventHandler):
             pod_selector=settings.pod_selector,
             fast_eviction_fraction=settings.fast_eviction_fraction,
             pod_eviction_rate=settings.pod_eviction_rate,
-            settling_covers=to_stored(min(cache.settling), cache.clock),
+            # `covers` is infinite while the node watch reconnects, and JSON has no infinity.
+            settling_covers=to_stored(min(cache.settling.covers, cache.settling.until), cache.clock),
             settling_until=round(cache.clock.to_wall(cache.settling.until), 2),
             fast_nodes=tuple(sorted(self._brake.fast)),
             fast_node_limit=self._brake.limit(),

@@ -21,7 +21,7 @@ class Kind(Enum):
     CANCELLED = auto()
     """It was counting, pending or held, and now no taint can evict it."""
     LOST = auto()
-    """It was counting, pending or held, and is now gone or terminating. No delete of ours has been answered."""
+    """It was counting, pending or held, and is now gone or terminating: as far as we know, by someone else's delete."""
 
 
 class Outcome(NamedTuple):

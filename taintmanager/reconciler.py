@@ -94,7 +94,7 @@ class Reconciler(EventHandler):
     def namespace_changed(self, name: str) -> None:
         self._enqueue(state for state in self._states.values() if state.pod.namespace == name)
 
-    def rules_changed(self) -> None:
+    def cluster_changed(self) -> None:
         self._enqueue(self._states.values())
 
     def resync(self) -> None:
@@ -168,7 +168,10 @@ class Reconciler(EventHandler):
         return state.to_outcome(now, requeue_at=min(verdict.changes_at, claim_at, task_at))
 
     def _change_key(self, state: PodState, key: AttemptKey | None) -> None:
-        """Discard the hook's answer, and cancel a review that is under way."""
+        """Cancel the attempt, and with it a review under way or an approval not yet used. End a veto's delay too.
+
+        An attempt that has begun to write runs on, but its guard now withholds each write.
+        """
         state.set_key(key)
         if state.task and (attempt := self._attempts.get(state.pod.uid)) and attempt.may_be_cancelled:
             state.task.cancel()

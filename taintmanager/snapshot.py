@@ -34,10 +34,6 @@ class Snapshot:
         self._selector = parse_selector(settings.pod_selector)
         self._node_index: NodeIndex | None = None
 
-    def latest(self, pod: Pod) -> Pod:
-        """The newest version of the pod that is known."""
-        return pod
-
     def is_ours(self, pod: Pod) -> bool:
         """Whether we decide this pod. If not, `--pod-selector` leaves it to the built-in evictor."""
         return selects(self._selector, pod.labels) or conditions.is_claimed_for(pod, self.settings.pod_selector)

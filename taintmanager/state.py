@@ -26,13 +26,13 @@ LONGEST_BACKOFF_SECONDS = 15.0
 _LONGEST_CHANGE_PAUSE_SECONDS = 10.0
 """A vetoed pod that keeps changing is put to its hook after 1, 2, 4 and 8 seconds, and then this often."""
 _RESUME_SECONDS = 45.0
-"""How long a mark may wait for a new approval. A slow admission webhook can keep every permit busy for 30 s."""
+"""How long a pod keeps DisruptionTarget while it waits for a new approval. A slow webhook can hold permits for 30 s."""
 
 
 class AttemptKey(NamedTuple):
-    """What an attempt is about. If any of it changes, the hook's answer is discarded and a new attempt starts at once.
+    """What an attempt is about. If any of it changes, the attempt is cancelled and the hook is asked again at once.
 
-    `Evictor._may_go` has the other things that end an approval, and `PodState.next_attempt_at` those that end a veto.
+    `Evictor._may_go` has the other things that end an approval. `PodState.next_attempt_at` can shorten a veto's delay.
     """
 
     step: Step
@@ -57,9 +57,8 @@ class Retries:
     resumes_until: float = -math.inf
     """Until then, the pod keeps its mark and goes first; see `Requeue.resumes`."""
     conflicts: int = 0
-    """See `Eviction`."""
+    """This and `announced_at` carry the fields of `eviction.evictor.Eviction` from one attempt to the next."""
     announced_at: float = -math.inf
-    """See `Eviction`."""
 
 
 @dataclass(slots=True, eq=False)
@@ -98,8 +97,7 @@ class PodState:
     @classmethod
     def new(cls, pod: Pod, now: float) -> Self:
         """With any veto that an earlier leader wrote on the pod."""
-        veto = pod.condition(conditions.VETOED)
-        return cls(pod, now, veto=veto.message if veto else None)
+        return cls(pod, now, veto=conditions.written_veto(pod))
 
     def is_ours(self, snapshot: Snapshot) -> bool:
         return self.is_claimed or snapshot.is_ours(self.pod)
@@ -172,7 +170,7 @@ class PodState:
         return math.inf if self.is_claimed else at
 
     def set_key(self, key: AttemptKey | None) -> None:
-        """Discard the hook's answer and any backoff.
+        """Drop any backoff, and the delay after a veto, so that the next attempt starts at once.
 
         `veto` stays, so that the failure policy `evict` cannot pass it. The failures of the same hook stay too, or a
         pod on a node whose taints keep changing would never reach its third try.
@@ -191,8 +189,8 @@ class PodState:
                 retries.vetoed_digest, retries.requeues = pod_digest(answer.pod), 0
                 retries.retry_if_changed_at = now + min(2.0 ** min(retries.vetoes, 10), _LONGEST_CHANGE_PAUSE_SECONDS)
                 retries.vetoes += 1
-            case Failed():
-                self.hook_failures += answer.was_reached
+            case Failed(was_reached=True):
+                self.hook_failures += 1
 
     def note_requeue(self, requeue: Requeue, now: float) -> None:
         retries, pause = self.retries, requeue.after_seconds

@@ -88,7 +88,9 @@ class Monitor:
                 heartbeats.set_not_reporting(node.name)
                 self._on_silent_again(node)
             elif heartbeats.silent_seconds(node.name, now) < 2 * self._period:
-                self._queue.add(node.name)  # Its kubelet is back. Reread it: a stalled watch may hide that it is Ready.
+                # It has sent a heartbeat since the check before last, so its kubelet is back. Reread the node, in case
+                # a stalled watch hides that it is Ready.
+                self._queue.add(node.name)
 
     async def _reconcile(self, name: str) -> None:
         try:

@@ -18,7 +18,7 @@ class ObservedTime:
         self._answered_at = now
         self._last_heartbeat_at = now
         self._heartbeats_resumed_at = -math.inf
-        """When a heartbeat last ended half a grace period, or more, without one from any node."""
+        """When heartbeats last resumed, after none had come from any node for half a grace period."""
         self._awaits_heartbeats = False
         self._wait_until = -math.inf
 
@@ -50,7 +50,8 @@ class ObservedTime:
         """Call it when our own writes may have been failing. Probes are reads, so they cannot show that.
 
         If no node sent a heartbeat at the same time, the kubelets' writes probably failed too. Then trust no silence
-        for half a grace period from now, nor for as long after heartbeats resume.
+        for half a grace period from now, nor for as long after heartbeats resume. If they have just resumed, wait out
+        the rest of that time.
         """
         self._awaits_heartbeats = self._all_nodes_are_quiet(now)
         self._wait_until = (now if self._awaits_heartbeats else self._heartbeats_resumed_at) + self._half_grace

@@ -19,9 +19,8 @@ _RETRY_SECONDS = 1.0
 
 async def probe_forever(api: Api, observed_time: ObservedTime, metrics: Metrics) -> None:
     now = api.clock.now
-    observed_time.on_probe_answered(
-        now()
-    )  # No node was being timed yet, so a slow start is not reported as blind time.
+    # No node was being timed yet, so a slow start is not reported as blind time.
+    observed_time.on_probe_answered(now())
     while True:
         started = now()
         try:

@@ -128,6 +128,8 @@ def _add_lines(node: yaml.Node, place: _Place, lines: dict[_Place, int]) -> None
             raise _Fault(line, "a key must be a plain word")
         if (*place, step) in lines:
             raise _Fault(line, f"{str(step)[:40]!r} appears twice; remove one, or start a new rule with '-'")
+        if step == "<<" and isinstance(value, yaml.ScalarNode):
+            raise _Fault(line, "'<<' merges mappings only")
         if len(place) > _DEEPEST:
             raise _Fault(line, _TOO_DEEP)
         if len(lines) > _MOST_VALUES:
@@ -138,7 +140,10 @@ def _add_lines(node: yaml.Node, place: _Place, lines: dict[_Place, int]) -> None
 
 def _validate(data: object, lines: dict[_Place, int]) -> Iterator[Rule]:
     def line_of(*place: str | int) -> int:
-        return lines[place] if place in lines else line_of(*place[:-1])
+        """Its own line, or else its line in a mapping that `<<` merged in, or else its parent's."""
+        merged = ((*place[:depth], "<<", *place[depth:]) for depth in range(len(place)))
+        found = [lines[each] for each in (place, *merged) if each in lines]
+        return found[0] if found else line_of(*place[:-1])
 
     try:
         rules = _File.model_validate(data).rules

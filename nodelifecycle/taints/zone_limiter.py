@@ -51,10 +51,11 @@ class ZoneLimiter:
         self._enqueue = enqueue
         self._wake = asyncio.Event()
         self._turns: dict[str, dict[str, ZoneQueue]] = {}
-        """For each node, by kind, the queues that have started a turn for it which the reconciler has not ended."""
+        """The nodes that may be tainted now: by name, and by HEALTH or RULES, the queue that gave the node its turn."""
         self.queues: dict[QueueKey, ZoneQueue] = {}
         self.all_zones_down = False
         self.late: set[str] = set()
+        """The nodes whose heartbeat is overdue, though they are not Unknown yet."""
 
     async def run(self) -> None:
         while True:
@@ -169,6 +170,7 @@ class ZoneLimiter:
         if not times_added:
             return -math.inf
         with contextlib.suppress(ValueError):
+            # `timeAdded` is cut to the second, so round it up.
             return min(now, self._clock.from_wall(parse_timestamp(max(times_added)) + 1))
         return now
 

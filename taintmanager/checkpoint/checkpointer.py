@@ -64,9 +64,8 @@ class Checkpointer(EventHandler):
     async def _restore(self) -> None:
         cache = self._cache
         if texts := await configmaps.read_texts(self._api, self._namespace):
-            await (
-                cache.clock_calibrated.wait()
-            )  # Until then, we must assume that each stored time is up to a second later.
+            # Without calibration we would have to assume that each stored time is up to a second later.
+            await cache.clock_calibrated.wait()
         stored = configmaps.from_texts(texts, self._api.clock)
         self._existing = set(stored.names)
         for node in sorted(stored.nodes):
@@ -77,7 +76,7 @@ class Checkpointer(EventHandler):
         interrupted = await find_interrupted(self._api, before, stored.clocks)
         for node, record in stored.clocks.items():
             if (own := cache.clocks.get(node)) and node in before:
-                # If a relist started a clock during the replay, we have not seen that taint's history.
+                # A relist may have found a new taint while we read the history. Keep its fresh clock.
                 unexamined = {c.id for c in own.taints if not c.witnessed and c not in before[node].taints}
                 cache.adopt_clocks(node, record, unexamined.union(interrupted.get(node, ())))
 
@@ -108,6 +107,7 @@ class Checkpointer(EventHandler):
                 await self._delete(name)
             return
         watch = self._cache.node_watch
+        # The other ConfigMaps that are still up to date. Naming them here saves writing each again.
         confirms = {other: value for other, value in self._digests.items() if other not in self._stale}
         seen_at = round(self._api.clock.to_wall(watch.heard_at), 3)
         checkpoint = configmaps.Checkpoint(configmaps.FORMAT, watch.version, seen_at, digest, confirms, nodes)
@@ -117,6 +117,7 @@ class Checkpointer(EventHandler):
         self._digests[name], self._written_at = digest, self._api.clock.now()
 
     def _records(self, name: str) -> list[tuple[str, configmaps.NodeRecord]]:
+        # Leave out a fast node whose first eviction has not ended yet.
         fast = {node: at for node, at in self._brake.fast.items() if at != -math.inf}
         return [
             (node, configmaps.to_record(self._cache.clocks.get(node), fast.get(node), self._api.clock))

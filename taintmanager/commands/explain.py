@@ -14,7 +14,7 @@ from taintmanager.commands.forecast import Forecast, forecast
 from taintmanager.commands.leader import Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import NodeRow, PodRow, State, node_row, pod_row, relative, span
-from taintmanager.commands.snapshot import FROM_CACHE, LeaderSnapshot, read_nodes
+from taintmanager.commands.snapshot import FROM_CACHE, CommandSnapshot, read_nodes
 from taintmanager.objects import Pod, Toleration
 from taintmanager.parsing import parse_pod
 from taintmanager.rules import conditions
@@ -90,7 +90,7 @@ async def _explain(api: Api, namespace: str | None, pod: Pod) -> Explanation:
         namespace = None
     manager = await find_manager(api, namespace)
     nodes = await read_nodes(api)
-    snapshot = await LeaderSnapshot.read(api, manager, nodes, only=pod.node)
+    snapshot = await CommandSnapshot.read(api, manager, nodes, only=pod.node)
     decided = await snapshot.decide_pod(pod)
     node = node_row(snapshot, pod.node) if pod.node in nodes else None
     tolerations = [_toleration(pod, taint.key, taint.value) for taint in (node.taints if node else ())]

@@ -5,11 +5,9 @@ from enum import StrEnum
 
 from kubeloop.objects import View
 from taintmanager.commands.rows import grounds, hook_name, pod_row, unread
-from taintmanager.commands.snapshot import Decided, LeaderSnapshot
+from taintmanager.commands.snapshot import CommandSnapshot, Decided
 from taintmanager.rules.decision import Step, Verdict
-from taintmanager.rules.holds import Reason, unusable
-
-_PASSING_HOLDS = (Reason.SETTLING, Reason.NODE_READY)
+from taintmanager.rules.holds import PASSING, unusable
 
 
 class Prediction(StrEnum):
@@ -35,18 +33,18 @@ class Forecast(View, frozen=True):
     max_hold_after_seconds: int | None
 
 
-def verdict_when_due(snapshot: LeaderSnapshot, decided: Decided) -> tuple[Verdict, float]:
+def verdict_when_due(snapshot: CommandSnapshot, decided: Decided) -> tuple[Verdict, float]:
     """The verdict once the pod's time is up, and when that is."""
     verdict, at = decided.verdict, snapshot.now
     while verdict.changes_at < math.inf and (
-        verdict.step is Step.WAIT or (verdict.hold and verdict.hold.reason in _PASSING_HOLDS)
+        verdict.step is Step.WAIT or (verdict.hold and verdict.hold.reason in PASSING)
     ):
         at = verdict.changes_at
         verdict = snapshot.verdict_at(at, decided.pod, decided.volumes)
     return verdict, at
 
 
-def forecast(snapshot: LeaderSnapshot, decided: Decided) -> Forecast:
+def forecast(snapshot: CommandSnapshot, decided: Decided) -> Forecast:
     verdict, at = verdict_when_due(snapshot, decided)
     outcome, message = _outcome(snapshot, decided, verdict)
     deadline = None if outcome is Prediction.UNKNOWN else verdict.deadline
@@ -67,7 +65,7 @@ def forecast(snapshot: LeaderSnapshot, decided: Decided) -> Forecast:
     )
 
 
-def _outcome(snapshot: LeaderSnapshot, decided: Decided, verdict: Verdict) -> tuple[Prediction, str]:
+def _outcome(snapshot: CommandSnapshot, decided: Decided, verdict: Verdict) -> tuple[Prediction, str]:
     if decided.pod.is_terminating:
         return Prediction.TERMINATING, "it is already terminating"
     if verdict.step is Step.KEEP:

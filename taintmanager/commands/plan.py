@@ -14,10 +14,11 @@ from taintmanager.commands.forecast import Forecast, Prediction, forecast, verdi
 from taintmanager.commands.leader import Manager, Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import counted, relative
-from taintmanager.commands.snapshot import Decided, LeaderSnapshot, read_nodes
+from taintmanager.commands.snapshot import CommandSnapshot, Decided, read_nodes
 from taintmanager.objects import Node
 from taintmanager.review.clients import HookClients
 from taintmanager.review.reviewer import Approved, Failed, NotAsked, Reviewer, Vetoed
+from taintmanager.rules import conditions
 from taintmanager.rules.clocks import advance
 from taintmanager.rules.decision import Verdict
 
@@ -39,7 +40,7 @@ async def show(
     nodes = await read_nodes(api)
     if name not in nodes:
         raise Fatal(f"there is no node {name}; `kubectl get nodes` lists them")
-    snapshot = await LeaderSnapshot.read(api, await find_manager(api, namespace), nodes, only=name)
+    snapshot = await CommandSnapshot.read(api, await find_manager(api, namespace), nodes, only=name)
     node = _suppose(snapshot, nodes[name], taints)
     pods = await snapshot.decide_pods_on(name)
     forecasts = await _ask_all(snapshot, pods) if asks else [forecast(snapshot, decided) for decided in pods]
@@ -57,7 +58,7 @@ async def show(
     output.emit(plan, _blocks(plan), as_json=as_json)
 
 
-def _suppose(snapshot: LeaderSnapshot, node: Node, taints: Sequence[Taint]) -> Node:
+def _suppose(snapshot: CommandSnapshot, node: Node, taints: Sequence[Taint]) -> Node:
     """Add the taints to the snapshot, as `kubectl taint --overwrite` would. One that is there keeps its clock."""
     added = {taint.key: taint for taint in taints}
     if not snapshot.knows_clocks(node.name):
@@ -78,7 +79,7 @@ def _suppose(snapshot: LeaderSnapshot, node: Node, taints: Sequence[Taint]) -> N
     return node
 
 
-async def _ask_all(snapshot: LeaderSnapshot, pods: Sequence[Decided]) -> list[Forecast]:
+async def _ask_all(snapshot: CommandSnapshot, pods: Sequence[Decided]) -> list[Forecast]:
     clients = HookClients(snapshot.api, snapshot.namespace)
     reviewer, limit = Reviewer(snapshot.api, clients, dry_run=True), asyncio.Semaphore(_ASKED_AT_ONCE)
 
@@ -92,20 +93,20 @@ async def _ask_all(snapshot: LeaderSnapshot, pods: Sequence[Decided]) -> list[Fo
         await clients.keep_only(())
 
 
-async def _ask(snapshot: LeaderSnapshot, reviewer: Reviewer, decided: Decided) -> Forecast:
+async def _ask(snapshot: CommandSnapshot, reviewer: Reviewer, decided: Decided) -> Forecast:
     unasked = forecast(snapshot, decided)
     if unasked.outcome is not Prediction.ASK:
         return unasked
     verdict, _ = verdict_when_due(snapshot, decided)
     if not (cause := _obstacle(snapshot.manager, verdict)):
-        match answer := await reviewer.ask(snapshot, decided.pod, verdict, decided.volumes):
+        match answer := await reviewer.ask(snapshot, lambda: decided.pod, verdict, decided.volumes):
             case Approved():
                 message = f"{unasked.message}, and it would: {answer.message}"
                 return replace(unasked, outcome=Prediction.EVICT, message=message, max_hold_after_seconds=None)
             case Vetoed():
                 return replace(unasked, outcome=Prediction.HOLD, message=f"{unasked.hook} would veto: {answer.message}")
             case Failed():  # A failure from this machine says nothing about what the leader would hear.
-                cause = answer.message
+                cause = answer.explain(conditions.written_veto(decided.pod))
             case NotAsked():
                 assert answer.hold
                 cause = answer.hold.message

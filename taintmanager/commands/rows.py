@@ -6,7 +6,7 @@ from enum import StrEnum
 from kubeloop.clock import parse_timestamp
 from kubeloop.durations import format_duration
 from kubeloop.objects import View
-from taintmanager.commands.snapshot import Decided, LeaderSnapshot
+from taintmanager.commands.snapshot import CommandSnapshot, Decided
 from taintmanager.objects import Pod
 from taintmanager.rules import conditions
 from taintmanager.rules.deadlines import Deadline
@@ -100,7 +100,7 @@ def grounds(deadline: Deadline) -> str:
     return f"it tolerates {deadline.taint_key} for {length}"
 
 
-def node_row(snapshot: LeaderSnapshot, name: str) -> NodeRow:
+def node_row(snapshot: CommandSnapshot, name: str) -> NodeRow:
     clocks, state = snapshot.clocks.get(name), snapshot.manager.live_state
     taints = [
         TaintRow(c.key, c.value, snapshot.timestamp(c.since), round(snapshot.now - c.since))
@@ -113,7 +113,7 @@ def node_row(snapshot: LeaderSnapshot, name: str) -> NodeRow:
     return NodeRow(name, snapshot.nodes[name].ready, taints, is_settling, is_lingering)
 
 
-def pod_row(snapshot: LeaderSnapshot, decided: Decided) -> PodRow:
+def pod_row(snapshot: CommandSnapshot, decided: Decided) -> PodRow:
     pod, verdict = decided.pod, decided.verdict
     state, reason, message = _state(snapshot, decided)
     deadline = verdict.deadline
@@ -132,7 +132,7 @@ def pod_row(snapshot: LeaderSnapshot, decided: Decided) -> PodRow:
     )
 
 
-def _state(snapshot: LeaderSnapshot, decided: Decided) -> tuple[State, str, str]:
+def _state(snapshot: CommandSnapshot, decided: Decided) -> tuple[State, str, str]:
     pod, verdict = decided.pod, decided.verdict
     if pod.deletion_timestamp:
         return _leaving(snapshot, pod, snapshot.clock.to_wall(snapshot.now) - parse_timestamp(pod.deletion_timestamp))
@@ -167,7 +167,7 @@ def unread(decided: Decided) -> str:
     return f"its policy could not be checked, because {cause}"
 
 
-def _leaving(snapshot: LeaderSnapshot, pod: Pod, overdue_seconds: float) -> tuple[State, str, str]:
+def _leaving(snapshot: CommandSnapshot, pod: Pod, overdue_seconds: float) -> tuple[State, str, str]:
     started = pod.condition(conditions.STARTED)
     if started:
         cause = f"evicted: {started.message}"
@@ -180,7 +180,7 @@ def _leaving(snapshot: LeaderSnapshot, pod: Pod, overdue_seconds: float) -> tupl
     return State.STUCK, "StuckTerminating", f"terminating {span(overdue_seconds)} too long; it waits for {waits_for}"
 
 
-def _due(snapshot: LeaderSnapshot, pod: Pod, verdict: Verdict) -> tuple[State, str, str]:
+def _due(snapshot: CommandSnapshot, pod: Pod, verdict: Verdict) -> tuple[State, str, str]:
     if not snapshot.manager.summary.running:
         return State.DUE, "NoLeader", "its time is up, and no leader is running"
     if snapshot.is_paced(pod.node):

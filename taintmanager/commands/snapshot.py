@@ -1,15 +1,13 @@
-"""What the leader knows, read once: from the API server, the leader's report and its checkpoint."""
+"""A command's copy of what the leader knows, read once: from the API server, the leader's report and its checkpoint."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping
-from typing import NamedTuple, Self, TypeVar
-
-import msgspec
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self
 
 from kubeloop.api import Api
 from kubeloop.clock import timestamp
 from kubeloop.errors import ApiError
-from kubeloop.informer import Named
+from kubeloop.informer import Informer
 from kubeloop.parsing import Parser
 from kubeloop.wire import resource_path
 from taintmanager.checkpoint.configmaps import read_stored
@@ -28,12 +26,10 @@ from taintmanager.rules.holds import Hold
 from taintmanager.rules.volumes import Volumes
 from taintmanager.snapshot import Snapshot
 
-T = TypeVar("T", bound=Named)
-
 FROM_CACHE = {"resourceVersion": "0"}
 """The API server's cache has an index by node. Without this, each list would scan every pod in etcd."""
 _DRIFT_SECONDS = 0.1
-"""A taint's clock and the settle period can start at one instant, yet differ by this once converted to and fro."""
+"""A taint's clock and the settle period can start at one instant, yet differ by this once stored as Unix times."""
 
 
 class Decided(NamedTuple):
@@ -45,15 +41,15 @@ class Decided(NamedTuple):
     """Why the volumes could not be read."""
 
 
+def node_informer(api: Api) -> Informer[Node]:
+    return Informer(api, resource_path("nodes"), parse_node)
+
+
 async def read_nodes(api: Api) -> dict[str, Node]:
-    return await _read_all(api, resource_path("nodes"), parse_node)
+    return (await node_informer(api).read())[0]
 
 
-async def _read_all(api: Api, path: str, parse: Callable[[msgspec.Raw], T]) -> dict[str, T]:
-    return (await Parser(parse, path).collect(api.pages(path), key=lambda item: item.name))[0]
-
-
-class LeaderSnapshot(Snapshot):
+class CommandSnapshot(Snapshot):
     @classmethod
     async def read(cls, api: Api, manager: Manager, nodes: Mapping[str, Node], *, only: str | None = None) -> Self:
         """With the policies, and the clocks of every node or of `only` one."""
@@ -116,19 +112,15 @@ class LeaderSnapshot(Snapshot):
         return await asyncio.gather(*map(self.decide_pod, sorted(pods, key=lambda pod: (pod.namespace, pod.name))))
 
     async def _read_policies(self) -> None:
-        try:
-            policies = await _read_all(self.api, policy_cache.PATH, policy_cache.parse)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            policies, self.has_definition = {}, False
+        policies, version = await Informer(self.api, policy_cache.PATH, policy_cache.parse, optional=True).read()
+        self.has_definition = version is not None
         if self.namespace:
             gone = (record for record in await read_records(self.api, self.namespace) if record.name not in policies)
             lost = await find_lost(self.api, gone, (), is_served=self.has_definition)
             self.lost_policies = {record.name: record.as_hold() for record in lost}
         self.policies = ranked((self.lost_policies | policies).values())
         if any(policy.namespace_selector for policy in self.policies):
-            self.namespaces = await _read_all(self.api, resource_path("namespaces"), parse_namespace)
+            self.namespaces, _ = await Informer(self.api, resource_path("namespaces"), parse_namespace).read()
 
     async def _read_clocks(self, nodes: Iterable[Node]) -> None:
         """Adopt the stored clocks by the same rules as a new leader."""
@@ -143,7 +135,7 @@ class LeaderSnapshot(Snapshot):
                 self.caveats.append(f"A taint that was just removed and added again may show its old clock: {error}")
             for name in fresh.keys() & stored.keys():
                 self.clocks[name] = adopt(fresh[name], stored[name], interrupted.get(name, ()))
-        for name, clocks in self.clocks.items():
+        for name, clocks in self.clocks.items():  # A clock that was not adopted still says `now`.
             self._unstored[name] = {clock.id for clock in clocks.taints if clock.since == self.now}
         if (state := self.manager.live_state) and state.is_store_failing:
             self.caveats.append("The leader cannot store its clocks, so deadlines may be missing; run `check`.")

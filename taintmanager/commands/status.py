@@ -13,14 +13,12 @@ from kubeloop.api import Api
 from kubeloop.errors import ApiError, Fatal
 from kubeloop.informer import Informer
 from kubeloop.objects import View
-from kubeloop.wire import resource_path
 from taintmanager.commands import output
 from taintmanager.commands.leader import Summary, find_manager
 from taintmanager.commands.output import Block, Grid, Line
 from taintmanager.commands.rows import NodeRow, PodRow, State, counted, node_row, pod_row, relative, span
-from taintmanager.commands.snapshot import LeaderSnapshot, read_nodes
+from taintmanager.commands.snapshot import CommandSnapshot, node_informer, read_nodes
 from taintmanager.objects import Node
-from taintmanager.parsing import parse_node
 
 _PAUSE_SECONDS = 1.0
 _REST_FACTOR = 4
@@ -52,7 +50,7 @@ async def show(api: Api, namespace: str | None, *, as_json: bool) -> None:
 
 
 async def follow(api: Api, namespace: str | None, *, as_json: bool) -> None:
-    informer = Informer(api, resource_path("nodes"), parse_node, lambda old, new: None)
+    informer = node_informer(api)
     informer.items, _ = await informer.read()  # This fails on a wrong kubeconfig, where the watch would retry.
     readings = _readings(api, namespace, informer, await _read(api, namespace, informer.items))
     console = output.new_console()
@@ -91,7 +89,7 @@ def _without_countdowns(status: Status) -> object:
 
 
 async def _read(api: Api, namespace: str | None, nodes: Mapping[str, Node]) -> Status:
-    snapshot = await LeaderSnapshot.read(api, await find_manager(api, namespace), nodes)
+    snapshot = await CommandSnapshot.read(api, await find_manager(api, namespace), nodes)
     names = sorted(snapshot.clocks)
 
     async def rows_on(node: str) -> list[PodRow]:

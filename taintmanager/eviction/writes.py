@@ -27,7 +27,7 @@ async def set_conditions(cache: Cache, pod: Pod, wanted: conditions.Conditions, 
         params = {"fieldManager": FIELD_MANAGER + cache.namespace}
         with cache.expecting_write(pod):
             answer = await cache.api.write("PATCH", pod.path("status"), patch, guard=guard, params=params)
-            return cache.add_answer(answer)
+            return cache.add_response(answer)
 
     return await retry_on_conflict(cache, pod, send)
 

@@ -1,7 +1,7 @@
 """The informer for policies.
 
-`in_force` has more than the API server lists: policies that are lost (see `lost`), and any that has just been deleted,
-until we have read whether it is lost.
+`in_force` has more than the API server lists: a policy that went with its CustomResourceDefinition is "lost", and goes
+on holding its pods (see `lost`). So one that has just gone stays in force until we have checked on the definition.
 """
 
 import asyncio
@@ -62,7 +62,7 @@ class Policies(Informer[Policy]):
 
     async def _relist(self) -> int | None:
         if not self.installed and (await self.read())[1] is None:
-            return None
+            return None  # The list still gives 404, so there is no definition to read.
         self._definition, _ = await read_definition(self._api)
         return await super()._relist()
 

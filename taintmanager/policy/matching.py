@@ -66,8 +66,9 @@ def choose(
     taint_keys: Sequence[str],
     has_local_storage: bool | None,
 ) -> Policy | Unknown | None:
-    """The first of the `ranked` policies that matches. `taint_keys` are those that the pod does not tolerate for ever.
+    """The first of the `ranked` policies that matches.
 
+    `taint_keys` are those of the taints that the pod does not tolerate for ever. With none, no policy matches.
     A fact that is None has not been read. If the choice depends on it, the result is the `Unknown` that names it.
     """
     for policy in policies:

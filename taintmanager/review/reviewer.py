@@ -1,7 +1,7 @@
 """Asks a hook about one pod, and returns what came of it."""
 
 import asyncio
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import hooks
@@ -53,6 +53,10 @@ class Failed(NamedTuple):
     was_reached: bool
     """False if the try does not count towards the failure policy; see `hooks.errors.NotReached`."""
 
+    def explain(self, veto: str | None) -> str:
+        """The message, with any earlier veto, since that keeps the pod whatever the failure policy."""
+        return self.message if veto is None else f"{self.message}; its last answer was a veto: {veto}"
+
 
 class NotAsked(NamedTuple):
     """We could not put the review together. That is not the hook's failure, so no failure policy applies."""
@@ -76,13 +80,19 @@ class Reviewer:
         self.node_reads = SharedReads(api.clock, self._read_node)
 
     async def ask(
-        self, snapshot: Snapshot, pod: Pod, verdict: Verdict, volumes: Volumes | None = None, failures: int = 0
+        self,
+        snapshot: Snapshot,
+        current: Callable[[], Pod],
+        verdict: Verdict,
+        volumes: Volumes | None = None,
+        failures: int = 0,
     ) -> Answer:
-        """Ask the hook of a verdict, which comes from `decide` or, for a pod without a taint, from `apply_policy`.
+        """Ask the verdict's hook about a pod. A verdict without a deadline needs no taint on the pod's node.
 
+        `current` returns the pod. It is called again just before sending, as the reads before that take time.
         `volumes` are read unless given. `failures` is how often in a row this hook has failed on this pod.
         """
-        spec, policy = verdict.hook, verdict.policy
+        pod, spec, policy = current(), verdict.hook, verdict.policy
         assert spec
         if isinstance(known := await read_volumes(self._api, pod) if volumes is None else volumes, Hold):
             return NotAsked(known)
@@ -92,14 +102,13 @@ class Reviewer:
             if policy and policy.hook:
                 return NotAsked(unusable(policy, str(error)))
             return NotAsked(Hold(Reason.HOOK_FAILED, f"the hook cannot be asked: {error}"))
-        group = group_of(snapshot.latest(pod), policy)
+        group = group_of(current(), policy)
         try:
             counts = await self._count(snapshot, group, pod) if group else None
         except ApiError as error:
             return NotAsked(Hold(Reason.FACTS_UNREADABLE, f"its group cannot be counted: {error}"))
 
-        # The reads above took time, and a Cache has moved on meanwhile.
-        pod, started = snapshot.latest(pod), self._now()
+        pod, started = current(), self._now()
         if pod.node not in (snapshot.clocks if verdict.deadline else snapshot.nodes):
             return NotAsked(None)
         due_at = verdict.deadline.at if verdict.deadline else started

@@ -48,6 +48,10 @@ def written_hold(pod: Pod) -> Hold | None:
     return next((Hold(c.reason, c.message) for c in pod.conditions if c.type == HELD), None)
 
 
+def written_veto(pod: Pod) -> str | None:
+    return veto.message if (veto := pod.condition(VETOED)) else None
+
+
 def why_held(pod: Pod, verdict: Verdict, from_attempt: Hold | None, now: float) -> Hold | None:
     """What the pod's HELD condition should say. `from_attempt` is why the last attempt left the pod in place.
 

@@ -1,7 +1,13 @@
 """The reasons for which a pod stays although it is due.
 
-To add one, add it to `Reason` and to the table in docs/guarantees.md, and return a `Hold` with it: from `decision` if
-the cache alone shows it, or else from the attempt, in `Requeue.hold`. The condition, event, log line and metric follow.
+To add one:
+
+1. Add it to `Reason`, and to the table in docs/guarantees.md.
+2. If the cache alone shows it, return a `Hold` from `decision`, and add the reason to `ONLY_FROM_DECIDE`. If time alone
+   ends it, add it to `PASSING` too. If it takes a request to find, return it from the attempt, in `Requeue.hold`.
+3. Choose its alert, if any, in manifests/monitoring/taint-manager.rules.yaml.
+
+The pod's condition, the event, the log line and the metric follow by themselves.
 """
 
 from enum import StrEnum
@@ -28,6 +34,8 @@ class Reason(StrEnum):
 
 ONLY_FROM_DECIDE = (Reason.SETTLING, Reason.NODE_READY, Reason.UNKNOWN_OPERATOR, Reason.POLICY_HOLD)
 """No attempt gives these. So once `decide` says EVICT, a pod condition with one of them is known to be out of date."""
+PASSING = (Reason.SETTLING, Reason.NODE_READY)
+"""The commands look past these, at `Verdict.changes_at`, to say what will become of the pod."""
 
 
 class Hold(NamedTuple):

@@ -39,7 +39,7 @@ class BuiltinDetector(EventHandler):
         if new is not None and new.is_terminating:
             self._check(new)
 
-    def foreign_eviction(self, raw: msgspec.Raw) -> None:
+    def builtin_eviction(self, raw: msgspec.Raw) -> None:
         if pod := self._parse(raw):
             self._check(pod)
 

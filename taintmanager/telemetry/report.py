@@ -34,7 +34,7 @@ class LeaderState(View, frozen=True):
     fast_node_limit: int
     paced_pods: int
     lingering_nodes: tuple[str, ...]
-    """At most a hundred."""
+    """At most a hundred of the Ready nodes that keep a health taint."""
     policies: dict[str, PolicyStatus]
     """By name."""
     is_store_failing: bool

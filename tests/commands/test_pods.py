@@ -134,6 +134,20 @@ def test_a_plan_for_a_failed_node_counts_none_of_its_pods_as_ready(cluster):
     assert {review["pod"]["name"]: review["group"]["ready"] for review in hook.reviews()} == {"db-0": 1, "db-1": 1}
 
 
+def test_plan_says_that_a_veto_is_on_record_when_it_cannot_reach_the_hook(cluster):
+    cluster.add_node("a", taints=[objects.taint(BROKEN)])
+    cluster.add_pod("db", "a")
+    hook = cluster.hook(veto("it is the primary"))
+    lead(cluster, f"--hook-url={hook.url}")
+    wait_held(cluster, "db", "Vetoed")
+    hook.close()
+
+    [pod] = document(cluster, "plan", "a", "--taint", BROKEN, "--ask-hooks")["pods"]
+
+    assert pod["outcome"] == "ask"
+    assert pod["message"].endswith("; its last answer was a veto: it is the primary")
+
+
 def test_status_shows_the_brakes_and_stuck_pods_and_follows_changes(cluster):
     for name in "abc":
         cluster.add_node(name)

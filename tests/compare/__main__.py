@@ -16,8 +16,7 @@ from tests.compare.model import Chapter
 @click.option("--only", multiple=True, metavar="NAME[,NAME]", help="Play these chapters, groups or rows alone.")
 @click.option("--list", "lists", is_flag=True, help="Name the chapters, groups and rows, and play nothing.")
 @click.option(
-    "--lanes",
-    "control_planes",
+    "--control-planes",
     type=click.IntRange(1),
     default=3,
     show_default=True,

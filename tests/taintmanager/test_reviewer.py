@@ -23,7 +23,7 @@ def test_a_hook_is_asked_about_a_pod_whose_node_has_no_taint(sim):
         pod = parse_pod(await api.get("/api/v1/namespaces/default/pods/db-0"))
         verdict = apply_policy(None, HOOKED.hook, due_at=sim.now, now=sim.now)
         reviewer = Reviewer(api, HookClients(api, "kube-system", sim.hook.connect), dry_run=False)
-        return await reviewer.ask(snapshot, pod, verdict)
+        return await reviewer.ask(snapshot, lambda: pod, verdict)
 
     answer = sim.run(ask())
 

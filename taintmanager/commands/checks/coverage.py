@@ -10,7 +10,7 @@ from kubeloop.wire import resource_path
 from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import counted
-from taintmanager.commands.snapshot import LeaderSnapshot, read_nodes
+from taintmanager.commands.snapshot import CommandSnapshot, read_nodes
 from taintmanager.objects import Pod
 from taintmanager.parsing import parse_pod
 from taintmanager.policy.matching import Policy, Unknown, choose
@@ -27,7 +27,7 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
     if not (selector := manager.settings.pod_selector):
         yield ok("there is no --pod-selector, so every pod is ours")
         return
-    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, await read_nodes(api))
+    snapshot = await CommandSnapshot.read_without_clocks(api, manager, await read_nodes(api))
     # A policy that matches every pod is meant for ours alone, so it points to no pod that lacks the label.
     selective = [
         policy
@@ -52,7 +52,7 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         yield ok(f"--pod-selector={selector} takes every pod that a policy singles out")
 
 
-async def _match(snapshot: LeaderSnapshot, policies: list[Policy], pod: Pod) -> Policy | None:
+async def _match(snapshot: CommandSnapshot, policies: list[Policy], pod: Pod) -> Policy | None:
     """The policy that would decide the pod if its node failed, or had any taint that a policy names."""
     keys = {UNREACHABLE}.union(*(policy.taint_keys for policy in policies))
     evicting_keys = [key for key in keys if allowance(pod.tolerations, key, "").seconds != FOR_EVER]

@@ -7,7 +7,7 @@ from kubeloop.api import Api
 from taintmanager.commands.checks.findings import Finding, listed, ok, problem, unchecked
 from taintmanager.commands.leader import Manager
 from taintmanager.commands.rows import hook_name
-from taintmanager.commands.snapshot import LeaderSnapshot
+from taintmanager.commands.snapshot import CommandSnapshot
 from taintmanager.policy.lost import CONFIG_MAP
 from taintmanager.settings import HookSpec
 
@@ -15,7 +15,7 @@ _TRY_IT = "try it with `taint-manager plan --ask-hooks` or `python -m hooks chec
 
 
 async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
-    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, {})
+    snapshot = await CommandSnapshot.read_without_clocks(api, manager, {})
     usable, lost = [], snapshot.lost_policies
     by_cause = defaultdict(list)
     for name, policy in sorted(lost.items()):
@@ -51,7 +51,7 @@ async def examine_hooks(api: Api, manager: Manager) -> AsyncIterator[Finding]:
         return
     if state.hook and (spec := manager.settings.hook):
         yield _health(spec, "flags", state.hook.is_healthy, state.hook.error)
-    snapshot = await LeaderSnapshot.read_without_clocks(api, manager, {})
+    snapshot = await CommandSnapshot.read_without_clocks(api, manager, {})
     asking = [(each, each.hook) for each in snapshot.policies if each.hook and each.action == "Review"]
     for policy, hook in asking:
         status = manager.policy_status(policy)

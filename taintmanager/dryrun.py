@@ -88,7 +88,7 @@ class DryRunComparison:
         return f"{hold.reason}: {hold.message}" if hold else None
 
     async def _ask_hook(self, pod: Pod, verdict: Verdict, volumes: Volumes | None) -> Hold | None:
-        answer = await self._reviewer.ask(self._cache, pod, verdict, volumes)
+        answer = await self._reviewer.ask(self._cache, lambda: pod, verdict, volumes)
         self._metrics.reviewed(verdict, answer)
         match answer:
             case Approved():
