@@ -6,7 +6,7 @@ _WATCH = "kubeloop.watch:Watch."
 
 MUTANTS = {
     "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-guard": Mutant(259, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "write-guard": Mutant(7, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "newer-is-no-restore": Mutant(0, "exception", Edit(_WATCH + "pages", " and found <= reached", "")),
 }
 

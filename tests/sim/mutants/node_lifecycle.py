@@ -11,7 +11,7 @@ async def _no_wait(*_):
 
 MUTANTS = {
     "taint-patch-version": Mutant(
-        171,
+        45,
         "foreign-taint",
         Edit(
             "nodelifecycle.cache:NodeCache.write",

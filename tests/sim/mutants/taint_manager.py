@@ -74,7 +74,7 @@ MUTANTS = {
         92, "early", Edit("taintmanager.rules.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        7741,
+        3781,
         "early",
         Edit("taintmanager.rules.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.cache:Cache._node_changed", "self._set_clocks(old.name, None)", "pass"),
@@ -103,12 +103,12 @@ MUTANTS = {
         Edit("taintmanager.review.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]"),
     ),
     "member-node-ready": Mutant(
-        10,
+        82,
         "quorum",
         Edit("taintmanager.review.groups:count_members", "sum(node in nodes for node in placed)", "len(placed)"),
     ),
     "member-node-reread": Mutant(
-        2692,
+        53398,
         "quorum",
         Edit("taintmanager.review.reviewer:Reviewer._count", "node is not None and node.is_ready", "True"),
     ),
@@ -120,7 +120,7 @@ MUTANTS = {
     ),
     "stored-policies": Mutant(30, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
     "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
-    "deleted-policy-releases": Mutant(3, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
+    "deleted-policy-releases": Mutant(57, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
     "unknown-fields": Mutant(
         51,
         "held",
@@ -138,33 +138,33 @@ MUTANTS = {
         33, "late missed", Edit("taintmanager.rules.volumes:holds_no_data", "return is_socket or", "return")
     ),
     "volatile-paths": Mutant(
-        303,
+        465,
         "late missed",
         Edit("taintmanager.rules.volumes:holds_no_data", "is_socket or _", "is_socket or False and _"),
     ),
     "read-only-mounts": Mutant(
         465, "late missed", Edit("taintmanager.review.volumes:_affinity", "volume.is_read_only or ", "")
     ),
-    "zonal-disks": Mutant(33, "late missed", Swap("taintmanager.rules.volumes.NodeIndex._is_zonal", lambda *_: False)),
+    "zonal-disks": Mutant(213, "late missed", Swap("taintmanager.rules.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
-    "unreached-try": Mutant(88, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
-    "hook-known-down": Mutant(305, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
+    "unreached-try": Mutant(34, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
+    "hook-known-down": Mutant(251, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rules.failures._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        88,
+        520,
         "unapproved",
         Edit("taintmanager.rules.failures:Outage.after_failure", "began_at < self.round_ended_at", "False"),
     ),
     "outage-of-several-pods": Mutant(
-        3598, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
+        610, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
-        106,
+        178,
         "unapproved",
         Edit("taintmanager.review.clients:HookClient.note_answer", "self.outage = Outage(", "Outage("),
     ),
     "veto-outlasts-outage": Mutant(
-        790,
+        1348,
         "unapproved",
         Edit("taintmanager.rules.failures:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
@@ -174,7 +174,7 @@ MUTANTS = {
         355, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
-        29, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
+        101, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
     ),
     "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTOR + "_requeue_after", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
@@ -187,7 +187,7 @@ MUTANTS = {
         15, "exception", Edit("taintmanager.eviction.writes:delete_dry_run", '{"dryRun": "All"}', "{}")
     ),
     # Asking again.
-    "change-ends-veto": Mutant(479, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
+    "change-ends-veto": Mutant(173, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
     "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.state._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
         137,
