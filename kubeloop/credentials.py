@@ -29,6 +29,11 @@ class Credentials:
     certificates: tuple[bytes, ...] = field(repr=False)
     """The contents of the three files, so that a certificate rotated at the same path makes Credentials unequal."""
 
+    @property
+    def headers(self) -> list[tuple[str, str]]:
+        """What every request must carry. It is a list because a header's name may be repeated."""
+        return [("Authorization", self.authorization)] if self.authorization else []
+
     def ssl_context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(cafile=self.ca_file)
         # Many cluster CAs lack X.509 extensions that Python 3.13 requires and Go does not.

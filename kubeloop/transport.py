@@ -103,9 +103,7 @@ class HttpTransport:
 
     async def _open(self, request: Request) -> aiohttp.ClientResponse:
         credentials = self.credentials
-        headers = {"Content-Type": request.content_type} if request.body else {}
-        if credentials.authorization:
-            headers["Authorization"] = credentials.authorization
+        headers = [*credentials.headers, *([("Content-Type", request.content_type)] if request.body else [])]
         query = f"?{urlencode(request.params)}" if request.params else ""
         _before_send.set(request.before_send)
         response = await self._sessions[request.reserved].request(

@@ -147,8 +147,7 @@ class _Run:
             self._stop.set()
             raise aiohttp.ClientConnectionError("not leading")
         credentials = self._shared.credentials
-        if credentials.authorization:
-            request.headers["Authorization"] = credentials.authorization
+        request.headers.update(credentials.headers)
         request.server_hostname = credentials.server_name
         try:
             response = await send(request)
