@@ -1,4 +1,4 @@
-"""Programs, fetched on first use into the user's cache folder: promtool through APT, and all others from conda-forge.
+"""Programs, fetched from conda-forge on first use into the user's cache folder.
 
 A package's folder appears whole or not at all, so an interrupted download is simply done again, and processes that
 ask at the same time wait for one another.
@@ -9,7 +9,6 @@ import fcntl
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Coroutine
@@ -24,6 +23,7 @@ DEFAULT_KUBERNETES = "1.34.3"
 _PACKAGE_OF = {
     "etcd": "etcd",
     "etcdctl": "etcd",
+    "helm": "kubernetes-helm",
     "kube-apiserver": "kubernetes-server",
     "kube-controller-manager": "kubernetes-server",
     "kube-scheduler": "kubernetes-server",
@@ -31,7 +31,7 @@ _PACKAGE_OF = {
     "opa": "opa",
     "prometheus": "prometheus",
 }
-_PINNED = {"etcd": "3.4.16", "opa": "1.17.0", "prometheus": "2.34.0"}
+_PINNED = {"etcd": "3.4.16", "kubernetes-helm": "4.2.0", "opa": "1.17.0", "prometheus": "2.34.0"}
 
 _Fetch = Callable[[Path, Path], None]
 """Takes a scratch folder and the final path, and installs the package into `prefix` in the scratch folder."""
@@ -54,22 +54,21 @@ def program(name: str) -> Path:
     """The path of a program, fetched first if need be. A copy in `KUBEBUILDER_ASSETS` wins."""
     if (assets := os.environ.get("KUBEBUILDER_ASSETS")) and (own := Path(assets, name)).is_file():
         return own.absolute()
-    if name == "promtool":  # conda-forge's prometheus package holds the server alone.
-        if installed := shutil.which(name):
-            return Path(installed).absolute()
-        return (
-            _cached_package(name, "promtool through APT", lambda scratch, _: _unpack_promtool(scratch)) / "bin" / name
-        )
     package = _PACKAGE_OF[name]
-    version = _PINNED.get(package) or kubernetes_version()
+    return conda_package(package, _PINNED.get(package) or kubernetes_version()) / "bin" / name
+
+
+def conda_package(package: str, version: str) -> Path:
+    """The folder that a conda-forge package is installed in, with all that it depends on."""
 
     def fetch(scratch: Path, prefix: Path) -> None:
         _run(_install(package, version, scratch, prefix))
 
-    return _cached_package(f"{package}-{version}", f"{package} {version} from conda-forge", fetch) / "bin" / name
+    return cached_package(f"{package}-{version}", f"{package} {version} from conda-forge", fetch)
 
 
-def _cached_package(folder: str, what: str, fetch: _Fetch) -> Path:
+def cached_package(folder: str, what: str, fetch: _Fetch) -> Path:
+    """A folder in the cache, which `fetch` fills on first use. `what` describes it to the user."""
     prefix = cache_folder() / "programs" / folder
     if not prefix.exists():
         try:
@@ -97,31 +96,6 @@ def _fetch_once(prefix: Path, what: str, fetch: _Fetch) -> None:
             Path(scratch, "prefix").rename(prefix)
 
 
-def _unpack_promtool(scratch: Path) -> None:
-    """Unpack promtool from the machine's APT sources. With its own package lists, this needs no root."""
-    advice = "put the promtool of any Prometheus release since 2.42 on PATH"
-    if not (shutil.which("apt-get") and shutil.which("dpkg")):
-        raise SandboxError(f"conda-forge has no promtool, and this machine has no APT: {advice}")
-
-    def run(*command: str | Path) -> subprocess.CompletedProcess[str]:
-        return subprocess.run(command, cwd=scratch, capture_output=True, text=True, errors="replace", check=False)
-
-    (scratch / "lists/partial").mkdir(parents=True)
-    apt = ("apt-get", "-qq", "-o", f"Dir::State::Lists={scratch / 'lists'}", "-o", f"Dir::Cache={scratch}")
-    update = run(*apt, "update")  # Not checked: it also fails if an unrelated source is broken.
-    for package in ("promtool", "prometheus"):  # Up to Debian 12, it comes with the server.
-        last = run(*apt, "download", package)
-        for archive in scratch.glob(f"{package}_*.deb"):
-            last = run("dpkg", "--extract", archive, package)
-            if last.returncode == 0 and (found := scratch / package / "usr/bin/promtool").is_file():
-                (scratch / "prefix/bin").mkdir(parents=True)
-                found.rename(scratch / "prefix/bin/promtool")
-                return
-    complaints = (update.stderr + last.stderr).splitlines()
-    cause = next((line for line in complaints if "Failed to fetch" in line or line.startswith("E:")), "it has none")
-    raise SandboxError(f"could not fetch promtool through APT ({cause}): check the network and try again, or {advice}")
-
-
 def _run(work: Coroutine[None, None, None]) -> None:
     """Run `work` on a new thread, because the caller may be inside an event loop already. Ctrl-C cancels it."""
     with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as thread:
@@ -145,7 +119,7 @@ async def _install(package: str, version: str, scratch: Path, final_prefix: Path
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         # The server package depends on the kubelet's, 40 MB that the sandbox never runs.
-        needed = [record for record in records if record.name.normalized != "kubernetes-node"]
+        needed = [record for record in records if record.name.normalized not in {"kubernetes-node"} - {package}]
         await rattler.install(
             needed,
             scratch / "prefix",

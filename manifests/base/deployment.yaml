@@ -1,12 +1,37 @@
+# Written by `python -m manifests.render` from manifests/chart/templates/deployment.yaml.
+# The highest value that a user-defined class may have.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: taint-manager
+  labels:
+    app.kubernetes.io/name: taint-manager
+value: 1000000000
+description: For taint-manager, which has to run while nodes are failing.
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: taint-manager
+  namespace: "taint-system"
+  labels:
+    app.kubernetes.io/name: taint-manager
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: taint-manager
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: taint-manager
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: taint-manager
 spec:
-  replicas: 2
+  replicas: 3
   selector:
     matchLabels:
       app.kubernetes.io/name: taint-manager
@@ -14,26 +39,36 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: taint-manager
+      annotations:
+        # An annotation, so that an overlay's `namespace` can move the Lease together with the Role for it.
+        taintmanager.dev/lease-namespace: "kube-system"
     spec:
       serviceAccountName: taint-manager
       priorityClassName: taint-manager
       # Flags are also read from the environment, where a Service named like this process would add variables.
       enableServiceLinks: false
+      # The image names the user. OpenShift assigns its own, and refuses a pod that asks for another.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
       containers:
         - name: taint-manager
           image: kube-taint-manager:0.1.0
+          imagePullPolicy: IfNotPresent
           command: [taint-manager]
           args:
-            - --namespace=taint-system
+            - --namespace=$(POD_NAMESPACE)
+            - --leader-elect-resource-namespace=$(LEASE_NAMESPACE)
           env:
             - name: TAINT_MANAGER_HTTP_ADDRESS
               value: ":8080"
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: LEASE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.annotations['taintmanager.dev/lease-namespace']"}
           ports:
             - name: metrics
               containerPort: 8080
@@ -45,7 +80,6 @@ spec:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
             failureThreshold: 6
-          # Sized in docs/performance.md. No limits: an outage is the worst time to be throttled or killed.
           resources:
             requests:
               cpu: 100m
@@ -58,52 +92,24 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
       nodeSelector:
         kubernetes.io/os: linux
-      affinity:
-        nodeAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-            - weight: 100
-              preference:
-                matchExpressions:
-                  - {key: node-role.kubernetes.io/control-plane, operator: Exists}
-      # DoNotSchedule, because a soft constraint could lose to the control-plane preference above.
-      # Replicas share a node only if no other node is eligible.
       topologySpreadConstraints:
-        - topologyKey: kubernetes.io/hostname
-          maxSkew: 1
-          whenUnsatisfiable: DoNotSchedule
+        - maxSkew: 1
           nodeTaintsPolicy: Honor
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: DoNotSchedule
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: taint-manager
+        - maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
           matchLabelKeys: [pod-template-hash]
           labelSelector:
             matchLabels:
               app.kubernetes.io/name: taint-manager
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-        # New nodes have this taint until a node lifecycle controller runs.
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
         # Only for 60 s, or a replica on a dead node would never be replaced.
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
----
-apiVersion: policy/v1
-kind: PodDisruptionBudget
-metadata:
-  name: taint-manager
-  namespace: taint-system
-  labels:
-    app.kubernetes.io/name: taint-manager
-spec:
-  maxUnavailable: 1
-  unhealthyPodEvictionPolicy: AlwaysAllow
-  selector:
-    matchLabels:
-      app.kubernetes.io/name: taint-manager
----
-# The highest value that a user-defined class may have. Some providers allow the system classes only in kube-system.
-apiVersion: scheduling.k8s.io/v1
-kind: PriorityClass
-metadata:
-  name: taint-manager
-  labels:
-    app.kubernetes.io/name: taint-manager
-value: 1000000000
-description: For taint-manager, which has to run while nodes are failing.

@@ -1,8 +1,9 @@
+# Written by `python -m manifests.render` from manifests/chart/templates/rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: taint-manager
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: taint-manager
 ---
@@ -13,6 +14,10 @@ metadata:
   labels:
     app.kubernetes.io/name: taint-manager
 rules:
+  # For adding a toleration to a pod that is kept. The admission policy taint-manager-pod-writes refuses all else.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
@@ -63,13 +68,13 @@ metadata:
     app.kubernetes.io/name: taint-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: taint-manager}
 subjects:
-  - {kind: ServiceAccount, name: taint-manager, namespace: taint-system}
+  - {kind: ServiceAccount, name: taint-manager, namespace: "taint-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: taint-manager
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: taint-manager
 rules:
@@ -113,12 +118,37 @@ rules:
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: taint-manager-election
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: taint-manager
+rules:
+  # The Lease is created by a PUT, for which `create` too is checked by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [taint-manager.taint-system]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: taint-manager
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: taint-manager
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taint-manager}
 subjects:
-  - {kind: ServiceAccount, name: taint-manager, namespace: taint-system}
+  - {kind: ServiceAccount, name: taint-manager, namespace: "taint-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: taint-manager-election
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: taint-manager
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: taint-manager-election}
+subjects:
+  - {kind: ServiceAccount, name: taint-manager, namespace: "taint-system"}

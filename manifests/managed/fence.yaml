@@ -1,3 +1,4 @@
+# Written by `python -m manifests.render` from manifests/chart/templates/fence.yaml.
 # The admission guard. It keeps the built-in evictor off the pods that taint-manager decides.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -1,9 +1,10 @@
-# The same as scrape.yaml, for the Prometheus Operator.
+# Written by `python -m manifests.render` from manifests/chart/templates/podmonitor.yaml.
+# Has the Prometheus Operator scrape every replica, with the executable's name as the job.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: kube-taint-manager
-  namespace: taint-system
+  namespace: "taint-system"
 spec:
   jobLabel: app.kubernetes.io/name
   selector:

@@ -3,5 +3,4 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../base/namespace
-  - rbac.yaml
-  - deployment.yaml
+  - without-namespace

@@ -1,46 +1,37 @@
-import os
 import re
 import shlex
-from itertools import chain
 
 import httpx
 
-from kubeloop.permissions import Permission
-from kubeloop.runtime import election_permissions
 from kubesandbox import objects
 from kubesandbox.hookserver import approve, veto
 from kubesandbox.objects import UNREACHABLE, toleration
 from kubesandbox.waiting import wait_for
-from nodelifecycle.controller import PERMISSIONS
-from taintmanager.checkpoint import configmaps as checkpoint
-from taintmanager.permissions import essential, optional
-from tests.manifests.support import NAMESPACE, ROOT, account, apply, pod_template, rendered, run_deployment
+from tests.manifests.support import (
+    NAMES,
+    NAMESPACE,
+    ROOT,
+    account,
+    apply,
+    examples,
+    for_this_version,
+    may,
+    overlay,
+    pod_template,
+    run_deployment,
+    wait_granted,
+)
 from tests.policy.support import BROKEN, HELD, budget, policy, secret, wait_held, wait_status, wait_survivors
 
-NAMES = ("taint-manager", "node-lifecycle")
 GUIDE = (ROOT / "docs" / "install.md").read_text()
 RULES = "rules: [{condition: KernelDeadlock, status: 'True', taint: {key: example.com/broken, effect: NoExecute}}]"
 
 
-def may(cluster, name, *permission):
-    spec = {"user": account(name), "resourceAttributes": Permission(*permission).attributes()}
-    review = cluster.api.request("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", {"spec": spec})
-    return review["status"]["allowed"]
-
-
-def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uninstalls_alone(cluster):
+def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uninstalls_alone(cluster, tmp_path):
     apply(cluster, "manifests/node-lifecycle")
     apply(cluster, "manifests")
 
-    declared = {
-        "taint-manager": [*essential(NAMESPACE), *chain.from_iterable(optional(NAMESPACE).values())],
-        "node-lifecycle": PERMISSIONS,
-    }
-    needed = [
-        *((name, *each) for name in NAMES for each in (*declared[name], *election_permissions(name, NAMESPACE))),
-        *(("taint-manager", "delete", "configmaps", "", NAMESPACE, name) for name in checkpoint.NAMES),
-    ]
-    wait_for(lambda: all(may(cluster, *each) for each in needed), "all that the processes declare to be granted")
+    wait_granted(cluster)
     leases = "coordination.k8s.io"
     forbidden = [
         *(
@@ -58,30 +49,25 @@ def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uni
         ("node-lifecycle", "delete", "nodes"),
         ("node-lifecycle", "get", "secrets", "", NAMESPACE),
         ("node-lifecycle", "update", "leases", leases, "kube-node-lease"),
-        *((name, verb, "pods", "", "default") for name in NAMES for verb in ("create", "patch", "deletecollection")),
+        ("node-lifecycle", "patch", "pods", "", "default"),
+        *((name, verb, "pods", "", "default") for name in NAMES for verb in ("create", "update", "deletecollection")),
+        *(
+            (name, verb, "leases", leases, "kube-system", "kube-scheduler")
+            for name in NAMES
+            for verb in ("create", "update")
+        ),
     ]
-    assert [each for each in forbidden if may(cluster, *each)] == []
+    assert [(name, each) for name, *each in forbidden if may(cluster, account(name), *each)] == []
 
     labels = cluster.api.get("namespaces", NAMESPACE)["metadata"]["labels"]
     assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
-    starting = objects.taint(objects.NOT_READY, effect="NoSchedule")
-    role = "node-role.kubernetes.io/control-plane"
-    cluster.add_node("control", labels={role: ""}, taints=[starting, objects.taint(role, effect="NoSchedule")])
-    for worker in ("worker-1", "worker-2"):
-        cluster.add_node(worker, taints=[starting])
-    for name in NAMES:
-        template = pod_template(cluster, name)
-        for replica in range(2):
-            metadata = template["metadata"] | {"name": f"{name}-{replica}", "namespace": NAMESPACE}
-            cluster.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]})
-    cluster.start_scheduler()
-    wait_for(lambda: all("nodeName" in pod["spec"] for pod in cluster.api.items("pods")), "the pods to be scheduled")
-    for name in NAMES:
-        placed = [cluster.pod(f"{name}-{replica}", NAMESPACE)["spec"]["nodeName"] for replica in range(2)]
-        assert placed.count("control") == 1
+    for name in NAMES:  # OpenShift refuses a pod that chooses its own IDs.
+        assert not re.search("runAsUser|runAsGroup|fsGroup", str(pod_template(cluster, name)))
+    assert re.search(r"^USER [1-9]\d*:\d+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)  # For runAsNonRoot.
 
     [uninstall] = re.findall(r"^kubectl (delete -k manifests -l .*)$", GUIDE, re.MULTILINE)
-    cluster.kubectl(*(ROOT / word if word == "manifests" else word for word in shlex.split(uninstall)))
+    ours = overlay(tmp_path, for_this_version("resources: [../../manifests]\n"))
+    cluster.kubectl(*(ours if word == "manifests" else word for word in shlex.split(uninstall)))
     assert [each["metadata"]["name"] for each in cluster.api.items("deployments")] == ["node-lifecycle"]
     assert cluster.api.get("namespaces", NAMESPACE)["status"]["phase"] == "Active"
     assert cluster.api.items("evictionpolicies") == []
@@ -89,13 +75,10 @@ def test_each_process_installs_alone_with_few_powers_and_restricted_pods_and_uni
 
 def test_the_guides_overlays_set_the_image_a_flag_and_the_rules(cluster, tmp_path):
     containers = {}
-    for name, text in zip(NAMES, re.findall(r"```yaml\n(.*?)```", GUIDE, re.DOTALL), strict=True):
-        (folder := tmp_path / name).mkdir()
-        (folder / "rules.yaml").write_text(RULES)
-        (folder / "kustomization.yaml").write_text(text.replace("../../", f"{os.path.relpath(ROOT, folder)}/"))
-        [deployment] = [each for each in rendered(cluster, folder) if each["kind"] == "Deployment"]
-        [containers[name]] = deployment["spec"]["template"]["spec"]["containers"]
-        cluster.kubectl("apply", "--warnings-as-errors", "-k", folder)
+    for name, text in zip(NAMES, examples("The image"), strict=True):
+        (overlay(tmp_path / name, text) / "rules.yaml").write_text(RULES)
+        apply(cluster, tmp_path / name)
+        [containers[name]] = pod_template(cluster, name)["spec"]["containers"]
 
     assert {each["image"] for each in containers.values()} == {"registry.example.com/kube-taint-manager:0.1.0"}
     assert containers["taint-manager"]["args"][-1].startswith("--hook-url=")
@@ -160,6 +143,6 @@ def test_both_command_lines_do_the_whole_job_under_their_own_accounts_with_no_fo
 
     assert [process.terminate() for process in processes] == [0, 0]
     for name in NAMES:
-        assert not cluster.api.get("leases", name, NAMESPACE)["spec"].get("holderIdentity")
+        assert not cluster.api.get("leases", f"{name}.{NAMESPACE}", "kube-system")["spec"].get("holderIdentity")
         assert cluster.audit(user=account(name), code=200)
         assert cluster.audit(user=account(name), code=403) == []

@@ -1,13 +1,10 @@
-"""The alert rules, run by the real promtool on made-up series with one sample a minute."""
-
-import subprocess
+"""The alert rules, evaluated by a real Prometheus on made-up series with one sample a minute."""
 
 import pytest
-import yaml
 
-from kubesandbox.binaries import program
 from taintmanager.rules.holds import Reason
-from tests.monitoring.support import JOBS, alerts, names, rule_file, table
+from tests.monitoring.replay import replaying
+from tests.monitoring.support import JOBS, alerts, names, table
 
 LEADS = "leader_election_master_status"
 BUILT_IN_DELETIONS = "taint_manager_rival_deletions_total"
@@ -236,35 +233,21 @@ def full_name(job, alert):
     return job.title().replace("-", "") + alert
 
 
-def as_unit_test(job, told):
-    name = full_name(job, told["alert"])
-    [rule] = [rule for rule in alerts(job) if rule["alert"] == name]
-    labels = {key: value for key, value in ({"job": job} | rule["labels"] | told["labels"]).items() if value}
-    expected = [{"exp_labels": labels, "exp_annotations": {"summary": told["says"]}}]
-    return {
-        "interval": "1m",
-        "input_series": [
-            {"series": f'{metric}{{job="{other or job}", instance="{replica}", {more}}}', "values": values}
-            for metric, values, more, replica, other in told["inputs"]
-        ],
-        "alert_rule_test": [
-            {"alertname": name, "eval_time": f"{minute}m", "exp_alerts": expected if minute in told["firing"] else []}
-            for minute in (*told["quiet"], *told["firing"])
-        ],
-    }
-
-
-def promtool(*arguments):
-    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 @pytest.mark.parametrize("job", JOBS)
-def test_every_alert_fires_when_it_should_and_only_then(job, tmp_path):
-    tests = [as_unit_test(job, told) for told in STORIES[job]]
-    (tmp_path / "tests.yaml").write_text(yaml.safe_dump({"rule_files": [str(rule_file(job))], "tests": tests}))
+def test_every_alert_fires_when_it_should_and_only_then(job):
+    rules = {rule["alert"]: rule for rule in alerts(job)}
+    with replaying(job) as replay:
+        for told in STORIES[job]:
+            rule = rules[full_name(job, told["alert"])]
+            inputs = {
+                f'{metric}{{job="{other or job}", instance="{replica}", {more}}}': values
+                for metric, values, more, replica, other in told["inputs"]
+            }
+            labels = {key: value for key, value in ({"job": job} | rule["labels"] | told["labels"]).items() if value}
+            expected = {minute: [] for minute in told["quiet"]}
+            expected |= {minute: [(labels, told["says"])] for minute in told["firing"]}
 
-    promtool("test", "rules", tmp_path / "tests.yaml")
+            assert replay.firing(rule, inputs, minutes=expected) == expected, (rule["alert"], inputs)
 
     for outcome in ("quiet", "firing"):
         covered = {full_name(job, told["alert"]) for told in STORIES[job] if told[outcome]}

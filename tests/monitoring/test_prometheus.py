@@ -16,7 +16,7 @@ from tests.monitoring.support import FOLDER, JOBS, ROOT, alerts, names, rule_fil
 
 NAMESPACE = "taint-system"
 UNREACHABLE = "node.kubernetes.io/unreachable"
-DEPLOYMENTS = {"taint-manager": "base/deployment.yaml", "node-lifecycle": "node-lifecycle/deployment.yaml"}
+FOLDERS = {"taint-manager": "manifests/base", "node-lifecycle": "manifests/node-lifecycle/without-namespace"}
 RULES = "rules: [{condition: KernelDeadlock, status: True, taint: {key: example.com/deadlock, effect: NoSchedule}}]"
 PANELS = json.loads((FOLDER / "dashboard.json").read_text())["panels"]
 
@@ -34,7 +34,8 @@ def start_prometheus(cluster):
 
 def stand_in_for_pod(cluster, job, service):
     """A pod with the Deployment's labels and port name, at the process's address."""
-    template = next(yaml.safe_load_all((ROOT / "manifests" / DEPLOYMENTS[job]).read_text()))["spec"]["template"]
+    shipped = yaml.safe_load_all((ROOT / FOLDERS[job] / "deployment.yaml").read_text())
+    [template] = [each["spec"]["template"] for each in shipped if each["kind"] == "Deployment"]
     pod = objects.pod(job, namespace=NAMESPACE, labels=template["metadata"]["labels"])
     [port] = template["spec"]["containers"][0]["ports"]
     pod["spec"]["containers"][0]["ports"] = [port | {"containerPort": httpx.URL(service.url).port}]
@@ -115,7 +116,7 @@ def test_the_dashboard_the_alerts_and_the_manual_match_what_the_processes_export
             assert query(target["expr"]), f"no data for {target['expr']}"
         assert panel["type"] == "row" or shown(panel["title"])
 
-    # promtool's made-up series cannot show that a rule names a metric or a label that does not exist.
+    # The made-up series of test_alerts.py cannot show that a rule names a metric or a label that does not exist.
     for rule in (rule for job in JOBS for rule in alerts(job)):
         for selector in re.findall(r"\w+{[^}]*}", rule["expr"]):
             assert query(selector), f"{rule['alert']} selects nothing with {selector}"

@@ -1,5 +1,4 @@
 import asyncio
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -64,48 +63,3 @@ def test_half_a_version_is_refused_with_an_example(monkeypatch):
 
     with pytest.raises(SandboxError, match=r"give a full version such as 1\.34\.3"):
         binaries.program("kubectl")
-
-
-@pytest.fixture
-def path(monkeypatch, tmp_path):
-    """Empties PATH, and returns a function that puts a shell script on it."""
-    (folder := tmp_path / "bin").mkdir()
-    (folder / "mkdir").symlink_to(shutil.which("mkdir"))
-    monkeypatch.setenv("PATH", str(folder))
-
-    def add(name, script=""):
-        (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-        (folder / name).chmod(0o755)
-        return folder / name
-
-    return add
-
-
-def test_a_promtool_on_the_path_wins(path):
-    own = path("promtool")
-
-    assert binaries.program("promtool") == own
-
-
-@pytest.mark.parametrize("package", ["promtool", "prometheus"])
-def test_promtool_is_unpacked_once_from_whichever_package_has_it(path, package):
-    apt = path("apt-get", f'case "$*" in *"download {package}") : > {package}_2_all.deb;; *) exit 100;; esac')
-    path("dpkg", 'mkdir -p "$3/usr/bin" && echo "${2##*/}" > "$3/usr/bin/promtool"')
-
-    first = binaries.program("promtool")
-    apt.unlink()
-
-    assert first.read_text() == f"{package}_2_all.deb\n"
-    assert binaries.program("promtool") == first
-
-
-def test_with_no_way_to_get_promtool_one_line_says_what_to_do(path):
-    with pytest.raises(SandboxError, match=r"^conda-forge has no promtool, .* no APT: put .* on PATH$"):
-        binaries.program("promtool")
-
-    path("apt-get", "echo 'W: Failed to fetch the lists' >&2; echo 'E: Unable to locate package' >&2; exit 100")
-    path("dpkg")
-
-    with pytest.raises(SandboxError, match=r"^could not fetch promtool .*\(W: Failed to fetch the lists\).* on PATH$"):
-        binaries.program("promtool")
-    assert not (binaries.cache_folder() / "programs/promtool").exists()

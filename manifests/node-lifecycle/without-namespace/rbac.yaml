@@ -1,8 +1,9 @@
+# Written by `python -m manifests.render` from manifests/chart/templates/rbac.yaml.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: node-lifecycle
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: node-lifecycle
 ---
@@ -17,6 +18,9 @@ rules:
     resources: [nodes]
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
+    resources: [events]
+    verbs: [create, patch]
+  - apiGroups: [""]
     resources: [nodes/status]
     verbs: [patch]
   - apiGroups: [""]
@@ -25,9 +29,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
-  - apiGroups: [""]
-    resources: [events]
-    verbs: [create, patch]
+  # The kubelets' heartbeats. A Role in kube-node-lease would do, but an overlay's `namespace` would move it away.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -37,37 +42,13 @@ metadata:
     app.kubernetes.io/name: node-lifecycle
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: node-lifecycle}
 subjects:
-  - {kind: ServiceAccount, name: node-lifecycle, namespace: taint-system}
+  - {kind: ServiceAccount, name: node-lifecycle, namespace: "taint-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: node-lifecycle
-  namespace: kube-node-lease
-  labels:
-    app.kubernetes.io/name: node-lifecycle
-rules:
-  # The kubelets' heartbeats.
-  - apiGroups: [coordination.k8s.io]
-    resources: [leases]
-    verbs: [get, list, watch]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: RoleBinding
-metadata:
-  name: node-lifecycle
-  namespace: kube-node-lease
-  labels:
-    app.kubernetes.io/name: node-lifecycle
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-lifecycle}
-subjects:
-  - {kind: ServiceAccount, name: node-lifecycle, namespace: taint-system}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: Role
-metadata:
-  name: node-lifecycle
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: node-lifecycle
 rules:
@@ -87,12 +68,37 @@ rules:
     verbs: [update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: node-lifecycle-election
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: node-lifecycle
+rules:
+  # The Lease is created by a PUT, for which `create` too is checked by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [node-lifecycle.taint-system]
+    verbs: [get, create, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: node-lifecycle
-  namespace: taint-system
+  namespace: "taint-system"
   labels:
     app.kubernetes.io/name: node-lifecycle
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-lifecycle}
 subjects:
-  - {kind: ServiceAccount, name: node-lifecycle, namespace: taint-system}
+  - {kind: ServiceAccount, name: node-lifecycle, namespace: "taint-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: node-lifecycle-election
+  namespace: "kube-system"
+  labels:
+    app.kubernetes.io/name: node-lifecycle
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: node-lifecycle-election}
+subjects:
+  - {kind: ServiceAccount, name: node-lifecycle, namespace: "taint-system"}

@@ -1,0 +1,180 @@
+{{- range $name, $own := include "taint.controllers" . | fromYaml }}
+{{- $class := printf "%s%s" $name (include "taint.suffix" $) }}
+{{- $volume := include (print "taint.volume." $name) $ | fromYaml }}
+{{- $volumes := $own.extraVolumes | default list }}
+{{- $mounts := $own.extraVolumeMounts | default list }}
+{{- if $volume }}
+{{- $volumes = prepend $volumes $volume }}
+{{- $mounts = prepend $mounts (dict "name" $volume.name "mountPath" (print "/etc/" $name) "readOnly" true) }}
+{{- end }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: {{ $name }}
+spec:
+  replicas: {{ $own.replicas }}
+  {{- if $own.hostNetwork }}
+  # A new replica may need the port that an old one has.
+  strategy:
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  {{- end }}
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ $name }}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: {{ $name }}
+        {{- with $own.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations:
+        # An annotation, so that an overlay's `namespace` can move the Lease together with the Role for it.
+        taintmanager.dev/lease-namespace: {{ include "taint.leaseNamespace" $ | quote }}
+        {{- with $own.rules }}
+        # The rules are read at start, so a change has to replace the pods.
+        taintmanager.dev/rules-checksum: {{ toYaml . | sha256sum | quote }}
+        {{- end }}
+        {{- with $own.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+    spec:
+      serviceAccountName: {{ $name }}
+      priorityClassName: {{ $own.priorityClassName | default $class }}
+      {{- if $own.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      {{- with $.Values.image.pullSecrets }}
+      imagePullSecrets:
+        {{- range . }}
+        - name: {{ quote . }}
+        {{- end }}
+      {{- end }}
+      # Flags are also read from the environment, where a Service named like this process would add variables.
+      enableServiceLinks: false
+      # The image names the user. OpenShift assigns its own, and refuses a pod that asks for another.
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: {{ $name }}
+          {{- with $.Values.image }}
+          image: {{ .repository }}{{ if .digest }}@{{ .digest }}{{ else }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+          {{- with .pullPolicy }}
+          imagePullPolicy: {{ . }}
+          {{- end }}
+          {{- end }}
+          command: [{{ $name }}]
+          args:
+            - --namespace=$(POD_NAMESPACE)
+            - --leader-elect-resource-namespace=$(LEASE_NAMESPACE)
+            {{- with include (print "taint.args." $name) $ }}{{ trim . | nindent 12 }}{{ end }}
+            {{- with $own.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          env:
+            - name: {{ $name | upper | replace "-" "_" }}_HTTP_ADDRESS
+              value: ":{{ $own.port }}"
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: metadata.namespace}
+            - name: LEASE_NAMESPACE
+              valueFrom:
+                fieldRef: {fieldPath: "metadata.annotations['taintmanager.dev/lease-namespace']"}
+            {{- if $.Values.apiServer.host }}
+            - {name: KUBERNETES_SERVICE_HOST, value: {{ quote $.Values.apiServer.host }}}
+            - {name: KUBERNETES_SERVICE_PORT, value: {{ quote $.Values.apiServer.port }}}
+            {{- end }}
+            {{- with $own.extraEnv }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - name: metrics
+              containerPort: {{ $own.port }}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{- toYaml $own.resources | nindent 12 }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          terminationMessagePolicy: FallbackToLogsOnError
+          {{- with $mounts }}
+          volumeMounts: {{- toYaml . | nindent 12 }}
+          {{- end }}
+      {{- with $volumes }}
+      volumes: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      nodeSelector: {{- toYaml $own.nodeSelector | nindent 8 }}
+      {{- with $own.affinity }}
+      affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      topologySpreadConstraints:
+        {{- range $own.topologySpreadConstraints }}
+        - {{ toYaml . | indent 10 | trim }}
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: {{ $name }}
+        {{- end }}
+      tolerations:
+        {{- include (print "taint.tolerations." $name) $ | trim | nindent 8 }}
+        {{- with $own.extraTolerations }}{{ toYaml . | nindent 8 }}{{ end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: {{ $name }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: {{ $name }}
+{{- if not $own.priorityClassName }}
+---
+# The highest value that a user-defined class may have.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: {{ $class }}
+  labels:
+    app.kubernetes.io/name: {{ $name }}
+value: 1000000000
+description: For {{ $name }}, which has to run while nodes are failing.
+{{- else if hasPrefix "system-" $own.priorityClassName }}
+---
+# Some providers allow a system class outside kube-system only where a quota names it. This one limits nothing.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: {{ $name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: {{ $name }}
+spec:
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ $own.priorityClassName }}]}
+{{- end }}
+{{- if $volume.configMap }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ $volume.configMap.name }}
+  namespace: {{ $.Release.Namespace | quote }}
+  labels:
+    app.kubernetes.io/name: {{ $name }}
+data:
+  rules.yaml: | {{- dict "rules" ($own.rules | default list) | toYaml | nindent 4 }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,77 @@
+"""Writes every generated file under manifests/. Run `python -m manifests.render` after changing a source.
+
+The sources are the chart, the policy model, the alerts and dashboard in monitoring/, and the files in samples/.
+Helm and kustomize read nothing outside their own folder, so some files are plain copies.
+"""
+
+import re
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+from kubesandbox.binaries import program
+from taintmanager.policy import crd
+
+FOLDER = Path(__file__).parent
+HEADING = "# Written by `python -m manifests.render` from manifests/{source}.\n"
+
+_SAMPLE_KUSTOMIZATION = """\
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - policies.yaml
+# Deleting a policy releases the pods that it holds, so Argo CD and Flux must keep it.
+commonAnnotations:
+  argocd.argoproj.io/sync-options: Prune=false,Delete=false
+  kustomize.toolkit.fluxcd.io/prune: disabled
+"""
+
+
+def copied() -> dict[str, str]:
+    """The files that need no Helm: each one's text, by its path under manifests/."""
+    files = dict.fromkeys(("base/crd.yaml", "chart/files/crd.yaml"), crd.render())
+    for name in ("taint-manager.rules.yaml", "node-lifecycle.rules.yaml"):
+        files[f"chart/files/{name}"] = _copy(f"monitoring/{name}")
+    files["chart/files/dashboard.json"] = (FOLDER / "monitoring/dashboard.json").read_text()
+    for sample in sorted(FOLDER.glob("samples/*.yaml")):
+        source = f"samples/{sample.name}"
+        files[f"samples/{sample.stem}/policies.yaml"] = _copy(source)
+        files[f"samples/{sample.stem}/kustomization.yaml"] = HEADING.format(source=source) + _SAMPLE_KUSTOMIZATION
+    return files
+
+
+def rendered() -> dict[str, str]:
+    """The files that come from the chart's templates, which read some of the copies."""
+    optional = _render_chart("taintManager.managed.enabled=true,monitoring.podMonitor=true")
+    files = {"managed/fence.yaml": optional["fence.yaml"], "monitoring/podmonitor.yaml": optional["podmonitor.yaml"]}
+    for folder, values in {
+        "base": "taintManager.definition=false",
+        "node-lifecycle/without-namespace": "taintManager.enabled=false,nodeLifecycle.enabled=true",
+    }.items():
+        files |= {f"{folder}/{name}": text for name, text in _render_chart(values).items()}
+    return files
+
+
+def _copy(source: str) -> str:
+    return HEADING.format(source=source) + (FOLDER / source).read_text()
+
+
+def _render_chart(values: str) -> dict[str, str]:
+    """What each template gives, by the template's file name."""
+    command = [str(program("helm")), "template", str(FOLDER / "chart"), "--namespace=taint-system", f"--set={values}"]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    documents = defaultdict(list)
+    for document in re.split(r"^---\n# Source: .*/", output, flags=re.MULTILINE)[1:]:
+        name, _, text = document.partition("\n")
+        documents[name].append(text.strip() + "\n")
+    return {
+        name: HEADING.format(source=f"chart/templates/{name}") + "---\n".join(texts)
+        for name, texts in documents.items()
+    }
+
+
+if __name__ == "__main__":
+    for step in (copied, rendered):
+        for path, text in step().items():
+            (FOLDER / path).parent.mkdir(exist_ok=True)
+            (FOLDER / path).write_text(text)

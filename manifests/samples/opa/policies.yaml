@@ -1,0 +1,33 @@
+# Written by `python -m manifests.render` from manifests/samples/opa.yaml.
+# Asks Open Policy Agent over TLS, and stops waiting for its approval after six hours. While the Secret is missing,
+# the pods are held for those six hours too:
+#   kubectl -n taint-system create secret generic opa --from-file=ca.crt --from-file=token
+#   kubectl -n taint-system annotate secret opa taintmanager.dev/hook-hosts=opa.policy.svc
+apiVersion: taintmanager.dev/v1alpha1
+kind: EvictionPolicy
+metadata:
+  name: opa
+spec:
+  priority: 150
+  match:
+    namespaceSelector:
+      matchLabels:
+        example.com/tier: regulated
+  maxHold: 6h
+  hook:
+    url: https://opa.policy.svc:8181/v1/data/eviction/review
+    format: OPA
+    secretName: opa
+---
+# Once someone has declared their node out of service, the same pods are decided as if there were no policy.
+apiVersion: taintmanager.dev/v1alpha1
+kind: EvictionPolicy
+metadata:
+  name: opa-out-of-service
+spec:
+  priority: 151
+  match:
+    namespaceSelector:
+      matchLabels:
+        example.com/tier: regulated
+    taintKeys: [node.kubernetes.io/out-of-service]
