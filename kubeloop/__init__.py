@@ -8,6 +8,8 @@ Running a controller:
     runtime       The manager: checks permissions, loads caches, elects a leader and shuts down.
     flags         The command-line flags that both executables have.
     election      Leader election on a Lease.
+    leaselock     Reads and writes one Lease, and knows when it expires.
+    forwarding    Keeps to one leader when the election moves to another namespace, or back.
     permissions   The RBAC check at start.
     probes        /healthz, /readyz and /metrics.
     report        The leader's status ConfigMap, which the subcommands read.

@@ -53,6 +53,11 @@ class ApiError(Exception):
         return self.message.startswith("admission webhook ")
 
     @property
+    def is_webhook_failure(self) -> bool:
+        """The API server could not get an answer from an admission webhook."""
+        return self.status == 500 and "failed calling webhook " in self.message
+
+    @property
     def is_over_quota(self) -> bool:
         """A ResourceQuota refused the request. Only the message tells this 403 from a missing permission."""
         return self.status == 403 and " quota: " in self.message

@@ -134,6 +134,11 @@ def process_flags(*, http_address: str) -> Callable[[F], F]:
             "--leader-elect-retry-period", type=POSITIVE_DURATION, default="2s", help="The pause between renewals."
         ),
         click.option(
+            "--leader-elect-resource-namespace",
+            type=Parsed("name", _namespace),
+            help="Where to hold the election, such as kube-system, which webhooks spare. Default: --namespace.",
+        ),
+        click.option(
             "--http-address",
             type=Parsed("host:port", _address),
             default=http_address,

@@ -93,6 +93,9 @@ async def _access_problem(api: Api, wanted: Sequence[Permission], read_only: boo
     except ApiError as error:
         if error.status in (401, 403):
             return f"the API server rejects our credentials: {error}; renew the kubeconfig's token or certificate"
+        if error.is_webhook_failure:  # An access review passes through admission, like any other create.
+            log.warning("starting without checking permissions", cause=error)
+            return None
         raise
     names = ", ".join(map(str, lacking))
     return f"not permitted to {names}; grant that, as the roles in manifests/ do" if lacking else None

@@ -48,6 +48,7 @@ def run_controller(
         version=version("kube-taint-manager"),
         dry_run=flags["dry_run"],
         leader_elect=flags["leader_elect"],
+        lease_namespace=flags["leader_elect_resource_namespace"],
         timing=timing,
         qps=flags["kube_api_qps"],
         burst=flags["kube_api_burst"],

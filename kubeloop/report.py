@@ -6,7 +6,7 @@ The leader publishes its settings, and the state that exists only in its memory,
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -16,8 +16,9 @@ from kubeloop import configmaps
 from kubeloop.api import Api, decode
 from kubeloop.clock import parse_timestamp
 from kubeloop.credentials import default_namespace
-from kubeloop.election import Lease, lease_path
 from kubeloop.errors import ApiError, Fatal
+from kubeloop.forwarding import Forward, forward_of
+from kubeloop.leaselock import Lease, LeaseSpec, lease_path
 from kubeloop.logs import Log
 from kubeloop.nesting import shallow
 from kubeloop.objects import View
@@ -46,9 +47,14 @@ class Report(View, frozen=True):
 @dataclass(frozen=True)
 class Leader:
     namespace: str
-    report: Report
+    report: Report | None
+    """None if it could never be written, as when a webhook or a quota refuses ConfigMaps."""
     alive: bool
     """False if no leader runs. The report is then the one that the last leader left."""
+    identity: str
+    """The Lease's holder while one is alive, and otherwise the report's writer. A stale report has another writer."""
+    forward: Forward | None = None
+    """Set if the election is held in another namespace."""
 
 
 async def publish(
@@ -74,17 +80,22 @@ async def publish(
 
 async def find_leader(api: Api, name: str, namespace: str | None) -> Leader | None:
     """The running leader, or else the most recent one. Without `namespace`, search all namespaces."""
+    likely = [namespace] if namespace else list(dict.fromkeys((*USUAL_NAMESPACES, default_namespace())))
     try:
-        return await _find_in(api, name, namespace)
+        return await _find_in(api, name, namespace) or await _find_unreported(api, name, likely)
     except ApiError as error:
         if namespace or error.status != 403:
             raise
         # Most users, and the controller's own service account, may not list ConfigMaps in all namespaces.
-        for candidate in dict.fromkeys((*USUAL_NAMESPACES, default_namespace())):
-            with contextlib.suppress(ApiError):
-                if leader := await _find_in(api, name, candidate):
+        refusals = [error]
+        for candidate in likely:
+            try:
+                if leader := await find_leader(api, name, candidate):
                     return leader
-        raise
+            except ApiError as refusal:
+                refusals.append(refusal)
+        # If a report was found and only its Lease is closed to us, that is the permission to ask for.
+        raise next((each for each in refusals if each.message.startswith("leases")), error) from None
 
 
 def _configmap_name(name: str) -> str:
@@ -100,22 +111,47 @@ async def _find_in(api: Api, name: str, namespace: str | None) -> Leader | None:
             report = msgspec.json.decode(shallow(stored.data.get(_KEY, "").encode()), type=Report)
         except msgspec.DecodeError:
             continue
-        its_namespace = stored.metadata.namespace
-        found.append(Leader(its_namespace, report, await _is_alive(api, its_namespace, name, report)))
+        found.append(await _look_up(api, name, stored.metadata.namespace, report))
     alive = [leader for leader in found if leader.alive]
     if len(alive) > 1:
         namespaces = " and ".join(leader.namespace for leader in alive)
         raise Fatal(f"{name} has a leader in each of {namespaces}; choose one with --namespace, and stop the others")
-    return max(alive or found, key=lambda leader: leader.report.written_at, default=None)
+    return max(alive or found, key=lambda leader: leader.report.written_at if leader.report else 0, default=None)
 
 
-async def _is_alive(api: Api, namespace: str, name: str, report: Report) -> bool:
-    if not report.elected:
-        return abs(api.clock.wall() - report.written_at) < 1.5 * _REWRITE_SECONDS
+async def _find_unreported(api: Api, name: str, namespaces: Sequence[str]) -> Leader | None:
+    for namespace in namespaces:
+        with contextlib.suppress(ApiError):
+            if (leader := await _look_up(api, name, namespace, None)).alive:
+                return leader
+    return None
+
+
+async def _look_up(api: Api, name: str, namespace: str, report: Report | None) -> Leader:
+    """Who leads in this namespace. The Lease decides, since a live leader may be unable to write its report."""
+    writer = report.identity if report else ""
+    is_recent = report is not None and abs(api.clock.wall() - report.written_at) < 1.5 * _REWRITE_SECONDS
+    if report and not report.elected:
+        return Leader(namespace, report, is_recent, writer)
+    spec = await _read_lease(api, namespace, name)
+    if forward := forward_of(spec, name, namespace):
+        try:
+            spec = await _read_lease(api, forward.namespace, forward.name)
+        except ApiError as error:
+            # Few users may read in kube-system. A recent report shows a live leader, but an old one shows nothing.
+            if error.status == 403 and is_recent:
+                return Leader(namespace, report, True, writer, forward)
+            raise
+    alive = _is_held(spec, api.clock.wall())
+    return Leader(namespace, report, alive, spec.holder_identity if alive else writer, forward)
+
+
+async def _read_lease(api: Api, namespace: str, name: str) -> LeaseSpec:
     raw = await api.find(lease_path(namespace, name))
-    if raw is None:
-        return False
-    spec = decode(raw, Lease).spec
+    return decode(raw, Lease).spec if raw else LeaseSpec()
+
+
+def _is_held(spec: LeaseSpec, wall: float) -> bool:
     if not spec.holder_identity or not spec.renew_time:
         return False
-    return api.clock.wall() < parse_timestamp(spec.renew_time) + (spec.lease_duration_seconds or 0) + 1
+    return wall < parse_timestamp(spec.renew_time) + (spec.lease_duration_seconds or 0) + 1

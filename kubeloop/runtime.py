@@ -15,9 +15,11 @@ from kubeloop import report
 from kubeloop.api import Api
 from kubeloop.clock import Clock
 from kubeloop.connectivity import PROBE_SECONDS
-from kubeloop.election import Election, Timing, lease_path
+from kubeloop.election import Election, Timing
 from kubeloop.errors import ApiError
 from kubeloop.events import Recorder
+from kubeloop.forwarding import moved_name
+from kubeloop.leaselock import lease_path
 from kubeloop.logs import Log
 from kubeloop.objects import LEASES
 from kubeloop.permissions import Permission, permissions, require
@@ -42,6 +44,8 @@ class Options:
     version: str = ""
     dry_run: bool = False
     leader_elect: bool = True
+    lease_namespace: str | None = None
+    """Where the election is held, if not in `namespace`."""
     timing: Timing = field(default_factory=Timing)
     qps: float = 0
     burst: int = 0
@@ -63,11 +67,15 @@ class Controller(Protocol):
         """The state that subcommands cannot read elsewhere, ready for JSON. Called every second, so keep it cheap."""
 
 
-def election_permissions(name: str, namespace: str) -> list[Permission]:
-    return [
+def election_permissions(name: str, namespace: str, lease_namespace: str | None = None) -> list[Permission]:
+    wanted = [
         *permissions("get update", "leases", group=LEASES, namespace=namespace, name=name),
         *permissions("create", "leases", group=LEASES, namespace=namespace),
     ]
+    if lease_namespace and lease_namespace != namespace:
+        moved = moved_name(name, namespace)
+        wanted += permissions("get create update", "leases", group=LEASES, namespace=lease_namespace, name=moved)
+    return wanted
 
 
 class Runtime:
@@ -82,6 +90,7 @@ class Runtime:
             Election(
                 self.api,
                 namespace=options.namespace,
+                lease_namespace=options.lease_namespace,
                 name=options.name,
                 identity=options.identity,
                 timing=options.timing,
@@ -137,7 +146,7 @@ class Runtime:
         options = self.options
         wanted = list(controller.permissions())
         if self._election:
-            wanted += election_permissions(options.name, options.namespace)
+            wanted += election_permissions(options.name, options.namespace, options.lease_namespace)
         await require(self.api, wanted, read_only=options.dry_run)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(controller.observe())

@@ -24,16 +24,18 @@ def show(leader: Leader | None, *, as_json: bool) -> None:
     """Print the report. If no replica leads now, print the last leader's, if there is one, and raise Fatal."""
     if leader is None:
         raise Fatal("found no leader's report; start node-lifecycle without --dry-run, or check --namespace")
+    if (report := leader.report) is None:
+        raise Fatal(f"{leader.identity} leads in {leader.namespace}, but has published no report; its log says why")
     try:
-        summary = msgspec.json.decode(leader.report.state, type=Summary)
+        summary = msgspec.json.decode(report.state, type=Summary)
     except msgspec.DecodeError as error:
-        raise Fatal(f"cannot read the leader's report: {error}; use its version, {leader.report.version}") from error
+        raise Fatal(f"cannot read the leader's report: {error}; use its version, {report.version}") from error
     about = {
-        "identity": leader.report.identity,
+        "identity": leader.identity,
         "namespace": leader.namespace,
-        "version": leader.report.version,
+        "version": report.version,
         "alive": leader.alive,
-        "reportedAt": timestamp(leader.report.written_at),
+        "reportedAt": timestamp(report.written_at),
     }
     if as_json:
         click.echo(json.dumps({"leader": about, **msgspec.to_builtins(summary)}, indent=2))
@@ -43,9 +45,14 @@ def show(leader: Leader | None, *, as_json: bool) -> None:
             console.width = _PIPE_WIDTH
         role = "Leader" if leader.alive else "Last leader"
         console.print(_text("{}: {identity} in {namespace}, as of {reportedAt}".format(role, **about)))
+        if leader.identity != report.identity:
+            console.print(_text(f"This report is stale: the earlier leader {report.identity} wrote it."))
         _print(console, summary)
     if not leader.alive:
-        raise Fatal("no replica leads, so this is the last leader's report; check that node-lifecycle is running")
+        cure = "check that node-lifecycle is running"
+        if leader.forward and leader.forward.is_permanent:
+            cure += f", and if you have gone back to an older release, run: {leader.forward.take_back_command}"
+        raise Fatal(f"no replica leads, so this is the last leader's report; {cure}")
 
 
 def _print(console: Console, summary: Summary) -> None:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import msgspec
 
-from kubeloop.api import Api, decode
+from kubeloop.api import Api
 from kubeloop.clock import timestamp
-from kubeloop.election import Lease
 from kubeloop.errors import Fatal
-from kubeloop.objects import LEASES, View
+from kubeloop.forwarding import Forward
+from kubeloop.objects import View
 from kubeloop.report import USUAL_NAMESPACES, Leader, find_leader
-from kubeloop.wire import resource_path
 from taintmanager.policy.matching import Policy
 from taintmanager.policy.status import PolicyStatus
 from taintmanager.selectors import parse_selector
@@ -44,6 +43,8 @@ class Manager:
     is_elected: bool = False
     is_trusted: bool = False
     """Its report lies where only administrators write, or where the user said to look."""
+    forward: Forward | None = None
+    """Set if its election is held in another namespace."""
 
     @property
     def live_state(self) -> LeaderState | None:
@@ -72,14 +73,18 @@ async def find_manager(api: Api, namespace: str | None) -> Manager:
     leader = await find_leader(api, NAME, namespace)
     staleness = None
     for _ in range(_STARTING_TRIES):
-        if leader is None or not (staleness := await _staleness(api, leader)):
+        if leader is None or not (staleness := _staleness(api, leader)):
             break
         await asyncio.sleep(_STARTING_SECONDS)  # A new leader needs a moment to report.
         leader = await find_leader(api, NAME, leader.namespace)
     if leader is None:
         absence = f"No leader was found in {namespace or 'any namespace'}, and a dry run does not count as one."
         return Manager(Summary(False, None, None, None, None), caveat=f"{absence} {_BASIS} the default settings.")
-    report = leader.report
+    is_trusted = leader.namespace in (namespace, *USUAL_NAMESPACES)
+    if (report := leader.report) is None:
+        summary = Summary(True, leader.identity, leader.namespace, None, None)
+        caveat = f"The leader has published no report. {_BASIS} the default settings."
+        return Manager(summary, None, caveat, True, is_trusted, leader.forward)
     try:
         state: LeaderState | None = msgspec.json.decode(report.state, type=LeaderState | None)
         parse_selector(state.pod_selector if state else "")
@@ -94,19 +99,19 @@ async def find_manager(api: Api, namespace: str | None) -> Manager:
     else:
         basis = "the last leader's settings" if state else "the default settings"
         caveat = f"No leader is running, so taint-manager evicts nothing. {_BASIS} {basis}."
-    summary = Summary(leader.alive, report.identity, leader.namespace, report.version, reported_at)
-    return Manager(summary, state, caveat, report.elected, leader.namespace in (namespace, *USUAL_NAMESPACES))
+    summary = Summary(leader.alive, leader.identity, leader.namespace, report.version, reported_at)
+    return Manager(summary, state, caveat, report.elected, is_trusted, leader.forward)
 
 
-async def _staleness(api: Api, leader: Leader) -> str | None:
+def _staleness(api: Api, leader: Leader) -> str | None:
     """Why a live leader's report cannot be believed, as when it may renew its Lease but not write ConfigMaps."""
     report = leader.report
     if not leader.alive:
         return None
-    if report.elected:
-        raw = await api.find(resource_path("leases", NAME, namespace=leader.namespace, group=LEASES))
-        if raw and (holder := decode(raw, Lease).spec.holder_identity) != report.identity:
-            return f"{report.identity} wrote it, and {holder} leads now"
+    if report is None:
+        return "there is none"
+    if leader.identity != report.identity:
+        return f"{report.identity} wrote it, and {leader.identity} leads now"
     if bytes(report.state) == b"null":
         return "it has no settings in it yet"
     return "it is over two minutes old" if api.clock.wall() - report.written_at > _STALE_SECONDS else None

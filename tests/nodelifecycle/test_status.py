@@ -4,6 +4,7 @@ import msgspec
 import pytest
 
 from kubeloop.errors import Fatal
+from kubeloop.forwarding import Forward
 from kubeloop.report import Leader, Report
 from nodelifecycle.settings import Settings
 from nodelifecycle.status import show
@@ -11,9 +12,10 @@ from nodelifecycle.summary import summarize
 from tests.nodelifecycle.support import node
 
 
-def leader(*nodes, alive=True):
+def leader(*nodes, alive=True, identity="[red]me", forward=None):
     summary = summarize(Settings(), nodes, {}, late=(), all_zones_down=False)
-    return Leader("kube-system", Report("[red]me", "1", True, 0, msgspec.Raw(msgspec.json.encode(summary))), alive)
+    report = Report("[red]me", "1", True, 0, msgspec.Raw(msgspec.json.encode(summary)))
+    return Leader("kube-system", report, alive, identity, forward)
 
 
 @pytest.mark.parametrize("as_json", [False, True])
@@ -31,3 +33,16 @@ def test_a_dead_leaders_report_is_shown_and_is_an_error(capsys):
         show(leader(alive=False), as_json=True)
 
     assert json.loads(capsys.readouterr().out)["leader"]["alive"] is False
+
+
+def test_a_leader_that_cannot_write_its_report_is_named_all_the_same(capsys):
+    show(leader(identity="next"), as_json=False)
+    assert "Leader: next in kube-system" in (printed := capsys.readouterr().out) and "report is stale" in printed
+
+    with pytest.raises(Fatal, match="next leads in kube-system, but has published no report"):
+        show(Leader("kube-system", None, True, "next"), as_json=False)
+
+
+def test_with_no_leader_after_a_move_it_names_the_command_that_an_older_release_needs():
+    with pytest.raises(Fatal, match="run: kubectl -n home patch lease node-lifecycle "):
+        show(leader(alive=False, forward=Forward("node-lifecycle", "home", "kube-system", 15, True)), as_json=True)

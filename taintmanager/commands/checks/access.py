@@ -1,6 +1,7 @@
 """Whether the controller's account, rather than the caller's, has the permissions that the controller asks for."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
@@ -21,10 +22,23 @@ _REVIEWS = resource_path("subjectaccessreviews", group="authorization.k8s.io/v1"
 _WHO_AM_I = resource_path("selfsubjectreviews", group="authentication.k8s.io/v1")
 _SECONDS = 10
 _CURE = "grant that, as manifests/base/rbac.yaml does"
+_LEASE_NAMESPACE = re.compile(r"(?:--|TAINT_MANAGER_)leader.elect.resource.namespace[= ]([-a-z0-9]+)", re.IGNORECASE)
+
+
+class _Variable(View, frozen=True):
+    name: str
+    value: str = ""
+
+
+class _Container(View, frozen=True):
+    command: tuple[str, ...] = ()
+    args: tuple[str, ...] = ()
+    env: tuple[_Variable, ...] = ()
 
 
 class _PodSpec(View, frozen=True):
     service_account_name: str = "default"
+    containers: tuple[_Container, ...] = ()
 
 
 class _Pod(View, frozen=True):
@@ -57,10 +71,17 @@ class Account(NamedTuple):
     user: str
     home: str
     """The controller's namespace."""
+    lease_namespace: str | None = None
+    """Its `--leader-elect-resource-namespace`, if its pod shows one."""
 
 
 async def examine(api: Api, manager: Manager, namespace: str | None, user: str | None) -> AsyncIterator[Finding]:
-    home = manager.summary.namespace or namespace
+    home, forward = manager.summary.namespace or namespace, manager.forward
+    if forward and forward.is_permanent and not manager.summary.running:
+        yield problem(
+            f"an older release may not take the Lease, as the election has moved to {forward.namespace}",
+            f"if you have gone back to one, run: {forward.take_back_command}",
+        )
     if user:
         account: Account | None = Account(user, home or _namespace_of(user) or "kube-system")
     else:
@@ -70,10 +91,11 @@ async def examine(api: Api, manager: Manager, namespace: str | None, user: str |
         yield unchecked("its permissions", cause, "name the account with --account")
         return
     elects = manager.is_elected or not manager.summary.running
+    lease_namespace = forward.namespace if forward and (user or manager.summary.running) else account.lease_namespace
     needs = {
         "starting": [
             *permissions.essential(account.home),
-            *(election_permissions(NAME, account.home) if elects else ()),
+            *(election_permissions(NAME, account.home, lease_namespace) if elects else ()),
         ],
         **permissions.optional(account.home),
     }
@@ -96,7 +118,12 @@ async def _find_account(api: Api, manager: Manager, home: str | None) -> Account
 
 
 def _account(namespace: str, pod: _Pod) -> Account:
-    return Account(f"system:serviceaccount:{namespace}:{pod.spec.service_account_name}", namespace)
+    words: list[str] = []
+    for container in pod.spec.containers:
+        words += [*(f"{each.name}={each.value}" for each in container.env), *container.command, *container.args]
+    given = _LEASE_NAMESPACE.findall(" ".join(words))  # The last one counts, as a flag wins over the environment.
+    user = f"system:serviceaccount:{namespace}:{pod.spec.service_account_name}"
+    return Account(user, namespace, given[-1] if given else None)
 
 
 def _namespace_of(user: str) -> str | None:

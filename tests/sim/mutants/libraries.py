@@ -3,6 +3,8 @@
 from tests.sim.mutation import Edit, Mutant, Scripted, Swap
 
 _WATCH = "kubeloop.watch:Watch."
+_ELECTION = "kubeloop.election:Election."
+_FORWARDER = "kubeloop.forwarding:Forwarder."
 
 MUTANTS = {
     "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
@@ -35,6 +37,47 @@ SCRIPTED_MUTANTS = {
         "hooks/test_plugin.py",
         "a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began",
         Edit("hooks.plugin:PluginHook.review", "deadline.reschedule(0)", "pass"),
+    ),
+    # An election that moves to another namespace.
+    "home-lease-is-won": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_upgrade_waits_for_the_old_leader_to_go",
+        Edit(_FORWARDER + "confirm", "not home.is_free_for(self._marker)", "False"),
+    ),
+    "home-lease-lasts": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_old_standby_does_not_lead_when_the_webhook_returns",
+        Swap("kubeloop.forwarding._FOREVER", 600),
+    ),
+    "home-lease-is-read-at-each-renewal": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_leader_that_cannot_undo_a_notice_stops_before_it_runs_out",
+        Edit(_ELECTION + "_try_acquire_or_renew", "if self._forwarder and", "if read_first and self._forwarder and"),
+    ),
+    "deleted-home-lease": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_deleted_home_lease_is_forwarded_again",
+        Edit(_FORWARDER + "confirm", " and home.exists", ""),
+    ),
+    "notice-is-the-leaders-duration": Scripted(
+        "kubeloop/test_forwarding.py",
+        "the_notice_outlasts_a_leader_with_a_longer_deadline",
+        Edit("kubeloop.forwarding:give_notice", "forward.notice_seconds", "15"),
+    ),
+    "notice-before-offer": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_offer_that_lands_late_makes_no_second_leader",
+        Edit(_FORWARDER + "offer_back", "await give_notice(home)", "pass"),
+    ),
+    "no-offer-past-a-new-leader": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_offer_that_lands_late_makes_no_second_leader",
+        Edit(_FORWARDER + "offer_back", "await moved.is_taken_within(0)", "False"),
+    ),
+    "refused-offer-is-withdrawn": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_replica_that_starts_under_the_webhook_leads",
+        Edit(_FORWARDER + "offer_back", "await home.claim(self._marker, self._seconds)", "pass"),
     ),
     # Tries that never reach a hook.
     "plugin-threads": Scripted(
@@ -86,7 +129,7 @@ SCRIPTED_MUTANTS = {
     "restored-lease": Scripted(
         "kubeloop/test_restore.py",
         "a_standby_whom_the_restored_lease_names_waits_for_the_leader_to_stop",
-        Edit("kubeloop.election:Election._send", "answer.version < self._lease.version", "False"),
+        Edit("kubeloop.leaselock:LeaseLock._send", "answer.version < self._lease.version", "False"),
     ),
     "deep-objects": Scripted(
         "kubeloop/test_nesting.py",
