@@ -55,7 +55,6 @@ spec:
       containers:
         - name: taint-manager
           image: kube-taint-manager:0.1.0
-          imagePullPolicy: IfNotPresent
           command: [taint-manager]
           args:
             - --namespace=$(POD_NAMESPACE)

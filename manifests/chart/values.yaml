@@ -6,7 +6,7 @@ image:
   # Empty means the chart's appVersion. A digest, such as sha256:..., wins over the tag.
   tag: ""
   digest: ""
-  pullPolicy: IfNotPresent
+  pullPolicy: ""
   # Names of Secrets in the release's namespace.
   pullSecrets: []
 

@@ -1,5 +1,7 @@
 """The admission policy that bounds taint-manager's `patch` on pods."""
 
+from contextlib import closing
+
 import pytest
 
 from kubesandbox import objects
@@ -76,7 +78,7 @@ def test_the_account_can_append_the_agreed_tolerations_and_change_nothing_else(c
     ours = install(cluster, "manifests", NAMESPACE, "taint-manager")
     before = cluster.pod("db")["spec"]["tolerations"]
 
-    with ours.http:
+    with closing(ours.http):
         assert [what for what, change in REFUSED.items() if not is_refused(ours, [change])] == []
         assert [what for what, change in REFUSED.items() if not is_refused(ours, [change, append(AGREED)])] == []
         assert [what for what, change in METADATA.items() if not is_refused(ours, [change], "status")] == []
@@ -97,13 +99,13 @@ def test_the_account_can_append_the_agreed_tolerations_and_change_nothing_else(c
     ("setting", "namespace", "name"),
     [
         pytest.param("namespace: ops", "ops", "taint-manager", id="moved"),
-        pytest.param("namePrefix: my-\nnameSuffix: -2", NAMESPACE, "my-taint-manager-2", id="renamed"),
+        pytest.param("namePrefix: my-\nnameSuffix: -b", NAMESPACE, "my-taint-manager-b", id="renamed"),
     ],
 )
 def test_the_policy_follows_the_account_and_spares_others_with_a_like_name(cluster, tmp_path, setting, namespace, name):
     ours = install(cluster, overlay(tmp_path, f"resources: [../../manifests]\n{setting}"), namespace, name)
 
-    with ours.http:
+    with closing(ours.http):
         assert not is_refused(ours, [append(AGREED)])
     cluster.kubectl("create", "serviceaccount", "taint-manager-deployer")
     deployer = account("taint-manager-deployer", "default")

@@ -83,7 +83,7 @@ configMap: {name: node-lifecycle-rules}
 {{- include "taint.tolerations.taint-manager" . }}
 {{- else }}
 - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-# Only node-lifecycle removes these taints, so they must not keep it from starting. Every new node has the first.
+# Only node-lifecycle removes these taints, so they must not keep it from starting. New nodes have the first.
 - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
 - {key: node.kubernetes.io/memory-pressure, operator: Exists, effect: NoSchedule}
 - {key: node.kubernetes.io/disk-pressure, operator: Exists, effect: NoSchedule}
@@ -91,8 +91,8 @@ configMap: {name: node-lifecycle-rules}
 {{- if .Values.nodeLifecycle.tolerateCordon }}
 - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
 {{- end }}
-# The NoExecute taint is all that tells a NotReady node from a new one, so it must not be tolerated. This entry matches
-# no taint. It is here because the API server would otherwise add one that does.
+# The NoExecute taint is all that tells a NotReady node from a new one, so it must not be tolerated. This
+# entry matches no taint. It is here because the API server would otherwise add one that does.
 - {key: node.kubernetes.io/not-ready, operator: Equal, value: never, effect: NoExecute}
 # Only for 60 s, or a replica on a dead node would never be replaced.
 - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
