@@ -62,7 +62,10 @@ def test_the_generated_files_have_not_drifted():
     [
         ("resources: [../../manifests]", ""),
         ("resources: [../../manifests/managed]", "taintManager: {managed: {enabled: true}}"),
-        ("resources: [../../manifests/node-lifecycle]", "{taintManager: {enabled: false}, nodeLifecycle: {enabled: true}}"),
+        (
+            "resources: [../../manifests/node-lifecycle]",
+            "{taintManager: {enabled: false}, nodeLifecycle: {enabled: true}}",
+        ),
         (BOTH, "nodeLifecycle: {enabled: true}"),
         ("resources: [../../manifests]\n" + examples("Kubernetes 1.29")[0], "taintManager: {addTolerations: false}"),
         examples("A cluster with no network plugin"),
@@ -109,7 +112,9 @@ def test_an_upgrade_updates_the_definition_and_an_uninstall_leaves_it_to_be_adop
 def test_helm_takes_over_from_kustomize_and_a_second_release_runs_beside_it(cluster, tmp_path):
     apply(cluster, overlay(tmp_path, BOTH))
     before = {each["metadata"]["uid"] for each in cluster.api.items("deployments")}
-    helm(cluster, "install", "first", CHART, "--namespace=taint-system", "--take-ownership", WITH_NODE_LIFECYCLE)
+    force = ["--force-conflicts"] if helm(cluster, "version", "--short").startswith("v4") else []
+    first = ("--namespace=taint-system", "--take-ownership", *force, WITH_NODE_LIFECYCLE)
+    helm(cluster, "install", "first", CHART, *first)
     assert {each["metadata"]["uid"] for each in cluster.api.items("deployments")} == before
 
     second = ("--namespace=ops", "--create-namespace", "--set=taintManager.definition=false", WITH_NODE_LIFECYCLE)
@@ -255,7 +260,9 @@ def test_every_level_of_the_values_refuses_an_unknown_key_and_the_manual_has_eve
         templated(json.dumps({group: {f"{group}Typo": 1} for group in groups}))
 
     assert [group for group in groups if f"{group}Typo" not in str(refusal.value)] == []
-    documented = set(re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs/chart.md").read_text(), re.M))))
+    documented = set(
+        re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", (ROOT / "docs/chart.md").read_text(), re.M)))
+    )
     assert {*defaults, *(key for group in groups for key in defaults[group])} - documented == set()
 
 

@@ -24,7 +24,9 @@ LEASES = "/apis/coordination.k8s.io/v1/namespaces"
 
 def wait_levels(cluster, user, expected):
     """Until each request gets its level, by the response's header. A request is classed before it is authorized."""
-    names = {each["metadata"]["uid"]: each["metadata"]["name"] for each in cluster.api.items("prioritylevelconfigurations")}
+    names = {
+        each["metadata"]["uid"]: each["metadata"]["name"] for each in cluster.api.items("prioritylevelconfigurations")
+    }
     with api_as(cluster, user).http as http:
         for request, level in expected.items():
 
@@ -65,7 +67,10 @@ def test_both_controllers_lead_and_have_their_priority_levels(cluster, tmp_path,
             "GET /version": "workload-high",
         }
         wait_levels(cluster, user, levels)
-    assert {each["metadata"]["namespace"] for each in cluster.api.items("serviceaccounts")} <= {namespace, "kube-system"}
+    assert {each["metadata"]["namespace"] for each in cluster.api.items("serviceaccounts")} <= {
+        namespace,
+        "kube-system",
+    }
 
     cluster.kubectl("create", "serviceaccount", "workload", f"--namespace={namespace}")
     wait_levels(cluster, account("workload", namespace), dict.fromkeys(levels, "workload-low"))
@@ -83,7 +88,10 @@ def test_an_overlay_brings_samples(cluster, tmp_path):
 
 def test_argo_cd_and_flux_are_told_to_keep_the_definition_the_namespace_and_each_policy(tmp_path):
     samples = [f"../../manifests/samples/{path.stem}" for path in ROOT.glob("manifests/samples/*.yaml")]
-    keep = {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false", "kustomize.toolkit.fluxcd.io/prune": "disabled"}
+    keep = {
+        "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+        "kustomize.toolkit.fluxcd.io/prune": "disabled",
+    }
     kinds = {"CustomResourceDefinition", "Namespace", "EvictionPolicy"}
 
     manifests = rendered(overlay(tmp_path, f"resources: {['../../manifests/managed', *samples]}"))

@@ -113,6 +113,7 @@ def test_replicas_avoid_nodes_that_are_not_ready_and_node_lifecycle_passes_the_t
         placement.start_on(*nodes)
         busiest = Counter(placement.nodes_of("node-lifecycle")).most_common(1)[0][0]
         placement.nodes_of("taint-manager")
+        placement.cluster.taint(busiest, CORDONED["key"], effect="NoSchedule")  # As node-lifecycle does on a cordon.
         placement.cluster.kubectl("drain", busiest, "--timeout=90s")
         assert busiest not in placement.nodes_of("taint-manager")
 

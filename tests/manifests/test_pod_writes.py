@@ -58,7 +58,9 @@ def is_refused(api, patch, subresource=""):
     """By our policy. Any other error is raised. Nothing is stored."""
     path = api.resource("pods").path("default", "db", subresource)
     try:
-        api.request("PATCH", path, patch, params={"dryRun": "All"}, headers={"Content-Type": "application/json-patch+json"})
+        api.request(
+            "PATCH", path, patch, params={"dryRun": "All"}, headers={"Content-Type": "application/json-patch+json"}
+        )
     except ApiError as error:
         if "denied request: taint-manager may" not in str(error):
             raise

@@ -20,7 +20,9 @@ from tests.monitoring.support import alerts
 
 DAY = 86_400
 STALE = struct.pack("<Q", 0x7FF0000000000002)  # The NaN with which Prometheus ends a series.
-TEMPLATE_VARIABLES = '{{ $labels := .Params }}{{ $value := printf "vector(%s)" .Params._value | query | first | value }}'
+TEMPLATE_VARIABLES = (
+    '{{ $labels := .Params }}{{ $value := printf "vector(%s)" .Params._value | query | first | value }}'
+)
 
 
 @contextmanager

@@ -20,7 +20,7 @@
 {{- define "taint.admissionVersion" -}}
 {{- if not (semverCompare "~1.29.0-0" .Capabilities.KubeVersion.Version) -}}
 admissionregistration.k8s.io/v1
-{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1" -}}
+{{- else if .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1beta1/ValidatingAdmissionPolicy" -}}
 admissionregistration.k8s.io/v1beta1
 {{- else }}
 {{- fail "admission policies need Kubernetes 1.30: set taintManager.addTolerations=false, and leave taintManager.managed off" }}

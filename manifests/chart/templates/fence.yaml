@@ -16,12 +16,12 @@ spec:
     # The first user is the built-in evictor's service account. The second is shared by all of kube-controller-manager's
     # controllers if it runs without --use-service-account-credentials.
     - name: by-the-built-in
-      expression: >-
+      expression: |-
         request.userInfo.username in
         ['system:serviceaccount:kube-system:node-controller', 'system:kube-controller-manager'{{ range .Values.taintManager.managed.extraUsers }}, {{ squote . }}{{ end }}]
     # A due pod stays with taint-manager even if it loses the label. Such a pod has one of our conditions.
     - name: of-a-managed-pod
-      expression: >-
+      expression: |-
         oldObject.metadata.?labels[?'taintmanager.dev/managed'].orValue('') == 'true' ||
         oldObject.?status.?conditions.orValue([]).exists(c, c.type.startsWith('taintmanager.dev/Eviction'))
   validations:
@@ -31,7 +31,7 @@ spec:
       message: taint-manager decides whether this pod is evicted
     # The evictor deletes a pod only after adding this DisruptionTarget condition, so denying that stops it under either
     # user. A status update that keeps an existing condition is allowed, such as the one that makes a pod unready.
-    - expression: >-
+    - expression: |-
         request.operation != 'UPDATE' ||
         !object.?status.?conditions.orValue([]).exists(c,
           c.type == 'DisruptionTarget' && c.status == 'True' && c.?reason.orValue('') == 'DeletionByTaintManager') ||

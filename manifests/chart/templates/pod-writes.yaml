@@ -16,7 +16,7 @@ spec:
     # An overlay cannot edit this text when it moves or renames the account, so any namespace matches. With a prefix or
     # a suffix, the account is known by a right that is peculiar to it: to write a policy's status but not the policy.
     - name: by-taint-manager
-      expression: >-
+      expression: |-
         request.userInfo.username.matches('^system:serviceaccount:[^:]+:.*taint-manager') && (
           request.userInfo.username.endsWith(':taint-manager') ||
           authorizer.group('taintmanager.dev').resource('evictionpolicies').subresource('status').check('patch').allowed() &&
@@ -31,13 +31,13 @@ spec:
   validations:
     # Fields are compared by key, so that those of later Kubernetes versions are covered. The API server itself
     # changes the fields that are left out.
-    - expression: >-
+    - expression: |-
         [dyn(object.metadata), dyn(oldObject.metadata)].all(fields, fields.all(key,
           key in ['generation', 'managedFields', 'resourceVersion'] ||
           dyn(object.metadata)[?key] == dyn(oldObject.metadata)[?key]))
       reason: Forbidden
       message: taint-manager may not change a pod's metadata
-    - expression: >-
+    - expression: |-
         [dyn(object.spec), dyn(oldObject.spec)].all(fields, fields.all(key,
           key == 'tolerations' || dyn(object.spec)[?key] == dyn(oldObject.spec)[?key]))
       reason: Forbidden
@@ -46,7 +46,7 @@ spec:
     - expression: variables.after == variables.before + variables.added
       reason: Forbidden
       message: taint-manager may only append tolerations, and only new ones
-    - expression: >-
+    - expression: |-
         variables.added.all(t,
           t.?key.orValue('') != '' && t.?operator.orValue('') == 'Equal' &&
           t.?effect.orValue('') == 'NoExecute' && t.?tolerationSeconds.orValue(-1) == 0)
