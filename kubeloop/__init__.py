@@ -10,6 +10,7 @@ Running a controller:
     election      Leader election on a Lease.
     leaselock     Reads and writes one Lease, and knows when it expires.
     forwarding    Keeps to one leader when the election moves to another namespace, or back.
+    handover      Passes the Lease from a blind leader to a standby that can see.
     permissions   The RBAC check at start.
     probes        /healthz, /readyz and /metrics.
     report        The leader's status ConfigMap, which the subcommands read.
@@ -19,6 +20,7 @@ Calling the API server:
     api           The client: timeouts, rate limits and the write guard.
     wire          Request, Response and the Transport interface, which the simulation also implements.
     transport     The real Transport, on aiohttp.
+    pool          Chooses connections, and avoids an API server that has lost etcd.
     credentials   Loads the kubeconfig or the service account.
     connectivity  Detects outages of the API server.
     clock         Monotonic time, and its conversion to and from the API server's timestamps.
@@ -29,6 +31,7 @@ Calling the API server:
 Caching objects:
 
     watch         The list-and-watch loop (client-go's reflector). It also detects a restore of etcd.
+    freshness     Tells which watches are stale.
     informer      A cache of all objects of one resource.
     nodepods      A cache of the pods on chosen nodes only.
     objects       Typed views of the parts that API objects share.

@@ -11,8 +11,9 @@ import msgspec
 from prometheus_client import CollectorRegistry, Counter
 
 from kubeloop.clock import Clock
-from kubeloop.connectivity import Connectivity
+from kubeloop.connectivity import Connectivity, proves_connectivity
 from kubeloop.errors import ApiError, Withheld
+from kubeloop.freshness import Freshness
 from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
 from kubeloop.pacing import TokenBucket
@@ -48,19 +49,6 @@ def decode(raw: bytes | msgspec.Raw, view: type[T]) -> T:
         raise ApiError(0, f"cannot understand the API server's answer: {error}") from error
 
 
-def _proves_connectivity(request: Request, status: int) -> bool:
-    """Whether this response shows that both the API server and etcd work.
-
-    Without etcd, an API server can still answer a list from its watch cache (one that names a resourceVersion), deny a
-    request, and return 404 for a resource that is not installed. So those responses prove nothing.
-    """
-    # A reserved request reads or writes one Lease, so a 404 or 409 counts too. A 5xx or 429 does not: the kubelets'
-    # Lease renewals are then failing as well.
-    if request.reserved:
-        return status < 500 and status != 429
-    return 200 <= status < 300 and "resourceVersion" not in request.params
-
-
 class Api:
     def __init__(
         self, transport: Transport, clock: Clock, registry: CollectorRegistry, *, qps: float = 0, burst: int = 0
@@ -68,6 +56,7 @@ class Api:
         self.transport = transport
         self.clock = clock
         self.connectivity = Connectivity(clock)
+        self.freshness = Freshness(clock, self.connectivity)
         self.may_write: Callable[[], bool] = lambda: False
         """The write guard: true only while this process leads. Always false in a dry run and in the subcommands."""
         self.restore_checks: list[asyncio.Event] = []
@@ -191,7 +180,7 @@ class Api:
         self._requests.labels(request.method, response.status).inc()
         if response.date is not None:
             self.clock.calibrate(response.date, sent=sent, received=self.clock.now())
-        if _proves_connectivity(request, response.status):
+        if proves_connectivity(request, response.status):
             self.connectivity.request_answered()
         if 200 <= response.status < 300:
             return response.body

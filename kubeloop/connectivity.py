@@ -8,12 +8,26 @@ from collections.abc import Callable
 
 from kubeloop.clock import Clock
 from kubeloop.logs import Log
+from kubeloop.wire import Request
 
 log = Log(__name__)
 
 LOST_AFTER_SECONDS = 10.0
 PROBE_SECONDS = 3.0
 """The runtime sends a probe request if nothing has been answered for this long."""
+
+
+def proves_connectivity(request: Request, status: int) -> bool:
+    """Whether this response shows that both the API server and etcd work.
+
+    Without etcd, an API server can still answer a list from its watch cache (one that names a resourceVersion), deny a
+    request, and return 404 for a resource that is not installed. So those responses prove nothing.
+    """
+    # A reserved request reads or writes one Lease, so a 404 or 409 counts too. A 5xx or 429 does not: the kubelets'
+    # Lease renewals are then failing as well.
+    if request.reserved:
+        return status < 500 and status != 429
+    return 200 <= status < 300 and "resourceVersion" not in request.params
 
 
 class Connectivity:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from kubeloop.api import Api
 from kubeloop.errors import ApiError
 from kubeloop.forwarding import Forwarder, give_notice, moved_name
+from kubeloop.handover import Handover
 from kubeloop.leaselock import LeaseLock
 from kubeloop.logs import Log
 
@@ -46,6 +47,7 @@ class Election:
         if lease_namespace and lease_namespace != namespace:
             self._lock = new_lock(lease_namespace, moved_name(name, namespace), creates_by_put=True)
             self._forwarder = Forwarder(home, self._lock, self._lease_seconds)
+        self._handover = Handover(api, self._lock, identity)
         self._lock.on_changed = self._lease_changed
         self._leads_until = -math.inf
         self._last_logged_error = ""
@@ -59,7 +61,7 @@ class Election:
     async def acquire(self) -> None:
         """Return once this process leads."""
         while not await self._try_acquire_or_renew(read_first=True):
-            pause = self._timing.retry_period * random.uniform(1, 1.2)
+            pause = self._period() * random.uniform(1, 1.2)
             if 0 < (until_expiry := self._lock.expires_at - self._now()) < pause:
                 pause = until_expiry + 0.001
             await asyncio.sleep(pause)
@@ -70,7 +72,7 @@ class Election:
         while self.is_leading():
             try:
                 async with asyncio.timeout_at(self._leads_until):
-                    await asyncio.sleep(self._timing.retry_period / (1 if renewed else 4))
+                    await asyncio.sleep(self._period() if renewed else self._timing.retry_period / 4)
                     renewed = self.is_leading() and await self._try_acquire_or_renew(read_first=not renewed)
             except TimeoutError:
                 break
@@ -94,6 +96,9 @@ class Election:
         if self._forwarder:
             await self._forwarder.offer_back(min(1.2 * self._timing.retry_period + 0.5, _LONGEST_OFFER_SECONDS))
 
+    def _period(self) -> float:
+        return self._timing.retry_period / (4 if self._handover.is_under_way else 1)
+
     async def _try_acquire_or_renew(self, *, read_first: bool) -> bool:
         lock = self._lock
         try:
@@ -102,9 +107,16 @@ class Election:
             if not lock.is_free_for(self._identity):
                 self._leads_until = -math.inf
                 await give_notice(lock)
+                await self._handover.volunteer()
+                return False
+            if successor := self._handover.successor():
+                if self.is_leading():
+                    self._leads_until = -math.inf  # The runtime stops the leader's work, and then calls `acquire`.
+                else:
+                    await self._handover.pass_to(successor, self._lease_seconds)
                 return False
             sent = self._now()
-            await lock.claim(self._identity, self._lease_seconds)
+            await lock.claim(self._identity, self._lease_seconds, self._handover.annotations())
             if self._forwarder and not await self._forwarder.confirm():
                 self._leads_until = -math.inf
                 return False

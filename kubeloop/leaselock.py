@@ -4,7 +4,7 @@ A Lease expires once we have seen it unchanged for its whole duration, on our ow
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -69,6 +69,10 @@ class LeaseLock:
         return self._lease.spec if self._lease else LeaseSpec()
 
     @property
+    def annotations(self) -> Mapping[str, str]:
+        return self._lease.metadata.get("annotations", {}) if self._lease else {}
+
+    @property
     def expires_at(self) -> float:
         return self._observed_at + (self.spec.lease_duration_seconds or self._duration)
 
@@ -86,11 +90,12 @@ class LeaseLock:
                 # it to expire. The empty metadata makes the next write a create.
                 self._lease, self._observed_at = Lease({}, self.spec), self._now()
 
-    async def claim(self, identity: str, seconds: int) -> None:
+    async def claim(self, identity: str, seconds: int, annotations: Mapping[str, str] | None = None) -> None:
         """Take or renew the Lease."""
         old, stamp = self.spec, micro_timestamp(self._api.clock.wall())
         is_renewal = old.holder_identity == identity
         await self.change(
+            annotations,
             holder_identity=identity,
             lease_duration_seconds=seconds,
             acquire_time=old.acquire_time if is_renewal else stamp,
@@ -101,11 +106,13 @@ class LeaseLock:
     async def release(self) -> None:
         await self.change(holder_identity="", lease_duration_seconds=1)
 
-    async def change(self, **fields: object) -> None:
-        """Write the Lease with these fields of its spec replaced."""
+    async def change(self, annotations: Mapping[str, str] | None = None, **fields: object) -> None:
+        """Write the Lease with these annotations, and these fields of its spec, replaced. An empty one is removed."""
         spec = msgspec.structs.replace(self.spec, **fields)
         if self._lease and self.exists:
-            await self._send("PUT", self.path, Lease(self._lease.metadata, spec))
+            kept = {key: value for key, value in self.annotations.items() if key not in (annotations or ())}
+            added = {key: value for key, value in (annotations or {}).items() if value}
+            await self._send("PUT", self.path, Lease(self._lease.metadata | {"annotations": kept | added}, spec))
         else:
             # If another candidate has just created it, this PUT gets a 422, as an update must name a resourceVersion.
             await self._send(*self._creation, Lease({"name": self.name}, spec))

@@ -22,6 +22,7 @@ from kubeloop.clock import Clock, DisplayClock
 from kubeloop.credentials import default_namespace, load_credentials
 from kubeloop.election import Timing
 from kubeloop.errors import ApiError, Fatal
+from kubeloop.leaselock import lease_path
 from kubeloop.runtime import Controller, Options, Runtime
 from kubeloop.transport import HttpTransport
 
@@ -87,7 +88,8 @@ async def _serve(options: Options, build: Callable[[Runtime], Controller], flags
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with _connected(options.name, flags["kubeconfig"], flags["context"]) as transport:
+    probe_path = lease_path(options.namespace, options.name)
+    async with _connected(options.name, flags["kubeconfig"], flags["context"], probe_path) as transport:
         runtime = Runtime(options, transport, Clock(time.time()))
         controller = build(runtime)
         async with probes.serving(lambda: runtime, *flags["http_address"]):
@@ -102,9 +104,11 @@ def _new_identity() -> str:
 
 
 @contextlib.asynccontextmanager
-async def _connected(name: str, kubeconfig: str | None, context: str | None) -> AsyncIterator[HttpTransport]:
+async def _connected(
+    name: str, kubeconfig: str | None, context: str | None, probe_path: str | None = None
+) -> AsyncIterator[HttpTransport]:
     credentials = await load_credentials(kubeconfig, context)
-    transport = HttpTransport(credentials, user_agent=f"{name}/{version('kube-taint-manager')}")
+    transport = HttpTransport(credentials, user_agent=f"{name}/{version('kube-taint-manager')}", probe_path=probe_path)
     try:
         async with asyncio.TaskGroup() as tasks:
             rotation = tasks.create_task(transport.follow_rotation(kubeconfig, context))

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import socket
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any
@@ -19,6 +19,7 @@ from kubeloop.credentials import Credentials, load_credentials
 from kubeloop.errors import ApiError, Fatal, Untrusted
 from kubeloop.logs import Log
 from kubeloop.pacing import wait_at_most
+from kubeloop.pool import Pool
 from kubeloop.wire import Request, Response
 
 log = Log(__name__)
@@ -45,24 +46,15 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class HttpTransport:
-    def __init__(self, credentials: Credentials, *, user_agent: str) -> None:
+    def __init__(self, credentials: Credentials, *, user_agent: str, probe_path: str | None = None) -> None:
+        """For `probe_path`, see `Pool`."""
         self.credentials = credentials
         self._ssl = _ssl_context(credentials)
         self._unauthorized = asyncio.Event()
-        self._sessions = {
-            reserved: aiohttp.ClientSession(
-                connector=_Connector(limit=0),
-                timeout=aiohttp.ClientTimeout(),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                # Compressing a list costs the server more than sending it does.
-                headers={"User-Agent": user_agent, "Accept": "application/json", "Accept-Encoding": "identity"},
-            )
-            for reserved in (False, True)
-        }
+        self._pool = Pool(lambda: _Session(self._open, user_agent), probe_path)
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
+        await self._pool.close()
 
     async def follow_rotation(self, kubeconfig: str | None, context: str | None) -> None:
         """Reread the credentials every minute, and at once after a 401."""
@@ -82,31 +74,17 @@ class HttpTransport:
             await asyncio.sleep(1)
 
     async def send(self, request: Request) -> Response:
-        with _as_api_error():
-            async with await self._open(request) as response:
-                retry_after = response.headers.get("Retry-After", "")
-                return Response(
-                    response.status,
-                    await response.read(),
-                    retry_after=float(retry_after) if retry_after.isdecimal() else None,
-                    date=_parse_date(response.headers.get("Date", "")),
-                )
+        return await self._pool.send(request)
 
-    @contextlib.asynccontextmanager
-    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
-        with _as_api_error():
-            async with await self._open(request) as response:
-                if response.status != 200:
-                    raise ApiError.from_body(response.status, await response.read())
-                async with contextlib.aclosing(_chunks(response, request.batch_seconds)) as chunks:
-                    yield chunks
+    def stream(self, request: Request) -> contextlib.AbstractAsyncContextManager[AsyncIterator[bytes]]:
+        return self._pool.stream(request)
 
-    async def _open(self, request: Request) -> aiohttp.ClientResponse:
+    async def _open(self, client: aiohttp.ClientSession, request: Request) -> aiohttp.ClientResponse:
         credentials = self.credentials
         headers = [*credentials.headers, *([("Content-Type", request.content_type)] if request.body else [])]
         query = f"?{urlencode(request.params)}" if request.params else ""
         _before_send.set(request.before_send)
-        response = await self._sessions[request.reserved].request(
+        response = await client.request(
             request.method,
             URL(credentials.server + request.path + query, encoded=True),
             data=request.body,
@@ -119,6 +97,43 @@ class HttpTransport:
         if response.status == 401:
             self._unauthorized.set()
         return response
+
+
+class _Session:
+    def __init__(
+        self, open_: Callable[[aiohttp.ClientSession, Request], Awaitable[aiohttp.ClientResponse]], user_agent: str
+    ) -> None:
+        self._open = open_
+        self._client = aiohttp.ClientSession(
+            connector=_Connector(limit=0),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            # Compressing a list costs the server more than sending it does.
+            headers={"User-Agent": user_agent, "Accept": "application/json", "Accept-Encoding": "identity"},
+        )
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def send(self, request: Request) -> Response:
+        with _as_api_error():
+            async with await self._open(self._client, request) as response:
+                retry_after = response.headers.get("Retry-After", "")
+                return Response(
+                    response.status,
+                    await response.read(),
+                    retry_after=float(retry_after) if retry_after.isdecimal() else None,
+                    date=_parse_date(response.headers.get("Date", "")),
+                )
+
+    @contextlib.asynccontextmanager
+    async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
+        with _as_api_error():
+            async with await self._open(self._client, request) as response:
+                if response.status != 200:
+                    raise ApiError.from_body(response.status, await response.read())
+                async with contextlib.aclosing(_chunks(response, request.batch_seconds)) as chunks:
+                    yield chunks
 
 
 async def _chunks(response: aiohttp.ClientResponse, batch_seconds: float) -> AsyncGenerator[bytes, None]:

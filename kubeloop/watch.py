@@ -28,6 +28,7 @@ from kubeloop.wire import Request
 log = Log(__name__)
 
 _WATCH_SECONDS = (10, 15)
+_RECHECK_SECONDS = 1
 _OVERDUE_SECONDS = 5
 _BATCH_SECONDS = 0.1
 _NOT_INSTALLED_SECONDS = 5
@@ -139,6 +140,9 @@ class Watch:
         self.version = 0
         self.heard_at = api.clock.now()
         """When the cache was last known to be current. It is updated only after `relist` has returned."""
+        self._connected_at = self.heard_at
+        self._must_recheck = False
+        self.resource = path.rpartition("/")[2]
         self.on_connected: Callable[[], None] = lambda: None
         self.interruptions = 0
         """Counts broken connections and outages, but not watches that end normally.
@@ -146,6 +150,14 @@ class Watch:
         After each, an owner that does not list with `pages` must check for a restore of etcd itself.
         """
         api.connectivity.on_regained += [self._interrupt, self.reconnect]
+
+    @property
+    def current_at(self) -> float:
+        """Like `heard_at`, but an API server that has lost etcd cannot move it on.
+
+        Such a server still sends bookmarks, and ends the watch on time. But no list or watch starts on it (see `pool`).
+        """
+        return min(self.heard_at, self._connected_at)
 
     async def pages(self) -> AsyncIterator[Page]:
         """Make a consistent list, and report a restore of etcd if it contradicts the resourceVersions seen before."""
@@ -171,6 +183,11 @@ class Watch:
         if self._deadline is not None and not self._deadline.expired():
             self._deadline.reschedule(self._api.clock.now())
 
+    def recheck(self) -> None:
+        """Resume with a very short watch. By ending on time, it shows that watching works."""
+        self._must_recheck = True
+        self.reconnect()
+
     def relist(self) -> None:
         """Drop the watch and list again. If a list is in flight, another follows it."""
         self._must_list = True
@@ -178,10 +195,14 @@ class Watch:
         self.reconnect()
 
     async def run(self) -> None:
-        while True:
-            earliest_next = self._api.clock.now() + _MIN_INTERVAL_SECONDS
-            await retry_forever(self._log_failure)(self._list_and_watch)
-            await asyncio.sleep(earliest_next - self._api.clock.now())
+        self._api.freshness.watches[self] = self._api.clock.now()
+        try:
+            while True:
+                earliest_next = self._api.clock.now() + _MIN_INTERVAL_SECONDS
+                await retry_forever(self._log_failure)(self._list_and_watch)
+                await asyncio.sleep(earliest_next - self._api.clock.now())
+        finally:
+            del self._api.freshness.watches[self]
 
     async def _list_and_watch(self) -> None:
         """One pass of the loop: check for a restore or relist if needed, then run one watch request until it ends."""
@@ -196,6 +217,8 @@ class Watch:
         self._restore_ruled_out.set()
         self._must_check_restore, opened_at = False, self._api.clock.now()
         self._must_list |= self._must_list_after_watch
+        if self._must_recheck:
+            self._must_recheck, seconds = False, _RECHECK_SECONDS
         overdue_at = self._api.clock.now() + seconds + _OVERDUE_SECONDS if installed else None
         try:
             async with asyncio.timeout_at(overdue_at) as self._deadline:
@@ -245,7 +268,7 @@ class Watch:
         started, requests = self._api.clock.now(), self._list_requests
         version = await self._relist()
         self._must_list_after_watch = False
-        self.heard_at = started
+        self.heard_at = self._connected_at = started
         self.version = version or 0
         self._must_list = version is None or requests != self._list_requests
         return version is not None
@@ -262,6 +285,7 @@ class Watch:
         opened = now()
         request = Request("GET", self._path, params, batch_seconds=self._batch_seconds)
         async with self._api.transport.stream(request) as chunks:
+            self._connected_at = now()
             self.on_connected()
             async for changes in read_changes(chunks):
                 for change in changes:

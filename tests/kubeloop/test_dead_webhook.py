@@ -105,7 +105,9 @@ def test_rights_to_one_name_in_kube_system_are_enough_and_a_blocked_access_revie
     refused = start_scribe(cluster, "refused", *flags, kubeconfig=kubeconfig)
     assert refused.wait(60) == 1 and "create leases.coordination.k8s.io in kube-system" in refused.logs()
 
-    grant(cluster, "few", "kube-system", "--verb=get,create,update", "--resource=leases", "--resource-name=scribe.default")
+    grant(
+        cluster, "few", "kube-system", "--verb=get,create,update", "--resource=leases", "--resource-name=scribe.default"
+    )
     first = start_scribe(cluster, "first", *flags, kubeconfig=kubeconfig)
     wait_for(lambda: has_written(cluster, "few"), timeout=60)
     assert first.terminate() == 0

@@ -209,7 +209,8 @@ def test_after_a_restore_to_before_the_move_it_moves_again(sim, old_release):
     sim.server.objects["leases"] = backup
     restored_at = sim.now
     sim.until(lambda: not new.is_leading, within=10)
-    assert sim.until(lambda: any(replica.is_leading for replica in sim.replicas), within=25) > restored_at + 15
+    # Both Leases must expire, one after the other.
+    assert sim.until(lambda: any(replica.is_leading for replica in sim.replicas), within=40) > restored_at + 15
     assert holders(sim)["home", "scribe"] == "moved-to/kube-system/scribe.home"
 
 

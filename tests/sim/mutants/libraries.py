@@ -5,6 +5,7 @@ from tests.sim.mutation import Edit, Mutant, Scripted, Swap
 _WATCH = "kubeloop.watch:Watch."
 _ELECTION = "kubeloop.election:Election."
 _FORWARDER = "kubeloop.forwarding:Forwarder."
+_POOL = "kubeloop.pool:Pool."
 
 MUTANTS = {
     "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
@@ -78,6 +79,52 @@ SCRIPTED_MUTANTS = {
         "kubeloop/test_forwarding.py",
         "a_replica_that_starts_under_the_webhook_leads",
         Edit(_FORWARDER + "offer_back", "await home.claim(self._marker, self._seconds)", "pass"),
+    ),
+    # An API server that has lost etcd.
+    "watch-connection-is-checked": Scripted(
+        "kubeloop/test_sick_server.py",
+        "watches_leave_a_sick_server",
+        Edit(_POOL + "stream", "await self._take_checked()", "self._spare.pop(0) if self._spare else self._connect()"),
+    ),
+    "wary-after-a-failure": Scripted(
+        "kubeloop/test_sick_server.py",
+        "after_one_failure_no_request_goes_to_the_sick_server",
+        Edit(_POOL + "send", "self._is_wary", "False"),
+    ),
+    "sick-connection-is-dropped": Scripted(
+        "kubeloop/test_sick_server.py",
+        "the_lease_leaves_a_sick_server",
+        Edit(_POOL + "_send_and_keep", "if _is_sick(response):", "if False:"),
+    ),
+    "checks-ride-on-the-election": Scripted(
+        "kubeloop/test_sick_server.py",
+        "checks_cost_an_idle_replica_a_few_requests_a_minute",
+        Edit(_POOL + "_send_reserved", "if self._spare and", "if False and"),
+    ),
+    "slow-is-not-sick": Scripted(
+        "kubeloop/test_sick_server.py",
+        "an_overload_breaks_no_watch_and_moves_no_lease",
+        Edit(_POOL + "_send_and_keep", "if request.reserved:", "if False:"),
+    ),
+    "blind-leader-hands-over": Scripted(
+        "kubeloop/test_sick_server.py",
+        "a_leader_whose_watches_find_no_healthy_server_hands_over",
+        Swap("kubeloop.freshness.STALE_SECONDS", 1000),
+    ),
+    "standby-shows-that-it-sees": Scripted(
+        "kubeloop/test_sick_server.py",
+        "the_lease_stays_when_every_replica_is_blind",
+        Edit("kubeloop.freshness:Freshness.is_fresher_than", "each.current_at <= asked_at", "False"),
+    ),
+    "rest-after-a-handover": Scripted(
+        "kubeloop/test_sick_server.py",
+        "blindness_that_follows_the_leader_moves_the_lease_about_once_a_minute_at_most",
+        Swap("kubeloop.handover._REST_SECONDS", 0),
+    ),
+    "work-stops-before-a-handover": Scripted(
+        "kubeloop/test_sick_server.py",
+        "a_leader_whose_watches_find_no_healthy_server_hands_over",
+        Edit(_ELECTION + "_try_acquire_or_renew", "if self.is_leading():", "if False:"),
     ),
     # Tries that never reach a hook.
     "plugin-threads": Scripted(
