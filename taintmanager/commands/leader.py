@@ -80,6 +80,7 @@ async def find_manager(api: Api, namespace: str | None) -> Manager:
     if leader is None:
         absence = f"No leader was found in {namespace or 'any namespace'}, and a dry run does not count as one."
         return Manager(Summary(False, None, None, None, None), caveat=f"{absence} {_BASIS} the default settings.")
+    caveat: str | None
     is_trusted = leader.namespace in (namespace, *USUAL_NAMESPACES)
     if (report := leader.report) is None:
         summary = Summary(True, leader.identity, leader.namespace, None, None)

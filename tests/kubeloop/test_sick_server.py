@@ -226,6 +226,8 @@ def test_an_overload_breaks_no_watch_and_moves_no_lease(sim):
     sim.advance(300)
     assert leader.is_leading and leader.controller.times_led == 1
     assert len(sim.requests(verb="list")) == lists
+    add_everywhere(sim, "new")
+    sim.until(lambda: sees(leader, "new"), within=3)
 
 
 def test_checks_cost_an_idle_replica_a_few_requests_a_minute(sim):

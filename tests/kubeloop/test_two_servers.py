@@ -1,7 +1,6 @@
 """Two real API servers behind a load balancer, of which one loses etcd."""
 
 import contextlib
-import time
 
 import pytest
 
@@ -48,7 +47,6 @@ def test_within_30_seconds_the_leader_has_fresh_data_or_another_leads(cluster, f
         for balancer, of_new in pins:
             balancer.pin(*of_new)
         getattr(etcd_link, fault)()
-        began = time.monotonic()
         cluster.taint("a", "example.com/broken")
         cluster.api.patch("nodes", "a", {"spec": {"unschedulable": True}})
 
@@ -57,5 +55,4 @@ def test_within_30_seconds_the_leader_has_fresh_data_or_another_leads(cluster, f
 
         with contextlib.suppress(TimeoutError):
             wait_for(lambda: outcome() == ({"bystander"}, {UNSCHEDULABLE}), timeout=30, interval=0.2)
-        print(f"after {time.monotonic() - began:.1f}s")
         assert outcome() == ({"bystander"}, {UNSCHEDULABLE})

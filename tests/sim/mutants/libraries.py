@@ -84,7 +84,7 @@ SCRIPTED_MUTANTS = {
     "watch-connection-is-checked": Scripted(
         "kubeloop/test_sick_server.py",
         "watches_leave_a_sick_server",
-        Edit(_POOL + "stream", "await self._take_checked()", "self._spare.pop(0) if self._spare else self._connect()"),
+        Edit(_POOL + "_take_checked", "while self._probe and self._can_check:", "while False:"),
     ),
     "wary-after-a-failure": Scripted(
         "kubeloop/test_sick_server.py",
