@@ -29,6 +29,7 @@ from taintmanager.telemetry.builtin import BuiltinDetector
 from taintmanager.telemetry.metrics import Metrics, Tally, count_pods
 from taintmanager.telemetry.recorder import Recorder
 from taintmanager.telemetry.report import LeaderState, hook_report
+from taintmanager.tolerating import TolerationWriter
 
 _RESTORE_SECONDS = 2.0
 _RESYNC_SECONDS = 1.0
@@ -66,6 +67,9 @@ class LeaderTasks(EventHandler):
             on_marked=recorder.marked,
         )
         self._reconciler = Reconciler(cache, queue, reviewer, evictor, recorder, dry_run=dry_run)
+        self._tolerations = TolerationWriter(cache)
+        if not dry_run:
+            self._reconciler.on_outcome = self._tolerations.record
 
         self._checkpointer = Checkpointer(cache, self._brake, metrics.store_failures)
         self._brake.on_change = self._checkpointer.node_changed
@@ -81,7 +85,7 @@ class LeaderTasks(EventHandler):
         try:
             with cache.subscribed(self._builtin, self._checkpointer, self._reconciler, self):
                 async with asyncio.TaskGroup() as tasks:
-                    for work in (self._keep_checkpoint, self._check_credentials, self._resync):
+                    for work in (self._keep_checkpoint, self._check_credentials, self._resync, self._tolerations.run):
                         tasks.create_task(work())
                     for node in cache.pods.nodes:
                         for pod in cache.pods.on(node).values():

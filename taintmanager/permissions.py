@@ -30,6 +30,7 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
             *permissions("update delete", "configmaps", namespace=namespace, name=checkpoint.NAMES[0]),
         ],
         "remembering policies": permissions("update", "configmaps", namespace=namespace, name=lost.CONFIG_MAP),
+        "keeping a held pod through a restart of its kubelet": permissions("patch", "pods"),
         "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],
         "namespace selectors": permissions("get list watch", "namespaces"),
         "hook credentials": permissions("get", "secrets", namespace=namespace),

@@ -7,7 +7,7 @@ an `Attempt` (read its volumes, ask its hook, evict it) or a write of its condit
 
 import asyncio
 import math
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any
 
 from kubeloop.errors import ApiError
@@ -55,6 +55,7 @@ class Reconciler(EventHandler):
         """Those that are running, by the pod's UID."""
         self._tasks = asyncio.TaskGroup()
         self._node_index = cache.node_index
+        self.on_outcome: Callable[[Outcome], None] = lambda outcome: None
 
     async def run(self) -> None:
         try:
@@ -143,6 +144,7 @@ class Reconciler(EventHandler):
             return
         outcome = self.reconcile(uid)
         self._recorder.record(outcome, previous=state.outcome)
+        self.on_outcome(outcome)
         state.outcome = outcome
         if outcome.requeue_at < math.inf:
             self._queue.add_at(uid, outcome.requeue_at)

@@ -1,21 +1,22 @@
-"""Every request that changes a pod: the patch of its conditions, the DELETE, and the POST to the Eviction API.
+"""Every request that changes a pod: the patches of its conditions and tolerations, the DELETE, and the eviction.
 
 Each takes a `guard`, which is called just before the request is sent. If it says no, the result is `Withheld`.
 """
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 from kubeloop.api import Api
 from kubeloop.clock import timestamp
 from kubeloop.errors import ApiError
 from taintmanager.cache import Cache
-from taintmanager.objects import FIELD_MANAGER, Pod
+from taintmanager.objects import FIELD_MANAGER, Pod, Toleration
 from taintmanager.rules import conditions
 
 T = TypeVar("T")
 Guard = Callable[[], bool]
 
+_JSON_PATCH = "application/json-patch+json"
 TRIES = 10
 NO_VERSION = 1
 """A resourceVersion that no pod has ever had. A delete that names it can never succeed."""
@@ -30,6 +31,26 @@ async def set_conditions(cache: Cache, pod: Pod, wanted: conditions.Conditions, 
             return cache.add_response(answer)
 
     return await retry_on_conflict(cache, pod, send)
+
+
+async def append_tolerations(cache: Cache, pod: Pod, tolerations: Sequence[Toleration], guard: Guard) -> Pod:
+    """A JSON patch can append without naming a resourceVersion, so it lands on a pod that keeps changing too."""
+    values = [
+        {"key": each.key, "operator": each.operator, "effect": each.effect, "tolerationSeconds": each.toleration_seconds}
+        | ({"value": each.value} if each.value else {})
+        for each in tolerations
+    ]
+    patch: list[dict[str, object]] = [{"op": "test", "path": "/metadata/uid", "value": pod.uid}]
+    if not pod.tolerations:  # There is no list to append to. A test for null passes only if there is still none.
+        patch += [{"op": op, "path": "/spec/tolerations", "value": value} for op, value in (("test", None), ("add", []))]
+    patch += [{"op": "add", "path": "/spec/tolerations/-", "value": value} for value in values]
+
+    async def send(pod: Pod) -> Pod:
+        params = {"fieldManager": FIELD_MANAGER + cache.namespace}
+        answer = await cache.api.write("PATCH", pod.path(), patch, guard=guard, content_type=_JSON_PATCH, params=params)
+        return cache.add_response(answer)
+
+    return await retry_on_conflict(cache, pod, send, tries=1)
 
 
 async def delete(api: Api, pod: Pod, version: int, guard: Guard, *, by_eviction: bool) -> None:

@@ -1,9 +1,13 @@
+import pytest
+
 from kubesandbox import objects
 from kubesandbox.hookserver import Reply
 from kubesandbox.waiting import wait_for
 from tests.commands.support import controller_manager_pod, findings, lead, reported, run
 from tests.manifests.support import NAMESPACE, account, apply, run_deployment
 from tests.policy.support import BROKEN, install, policy, wait_held
+
+KCM = "kube-controller-manager"
 
 
 def problems(found):
@@ -43,7 +47,31 @@ def test_each_fault_of_a_running_leader_comes_with_its_cure(cluster):
     assert "add -taint-eviction-controller" in found["built-in"]
 
 
-def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_fence_and_a_missing_fence(cluster):
+CONTROLLER_MANAGERS = {
+    "kubeadm": ({"component": KCM, "tier": "control-plane"}, [KCM, "--controllers=*,bootstrapsigner"], None),
+    "kops": ({"k8s-app": KCM}, ["/go-runner"], ["--log-file=/var/log/kcm.log", "--also-stdout", f"/usr/local/bin/{KCM}"]),
+    "talos": ({"k8s-app": KCM, "tier": "control-plane"}, [f"/usr/local/bin/{KCM}", "--controllers=*,tokencleaner"], None),
+    "rke2": ({"component": KCM, "tier": "control-plane"}, [KCM], ["--controllers=*,tokencleaner,-service,-route"]),
+}
+
+
+def test_it_sees_whether_the_built_in_is_on_under_each_installer(cluster):
+    def create(name, labels, command, args):
+        pod = objects.pod(name, "control", namespace="kube-system", labels=labels)
+        pod["spec"]["containers"][0] |= {"command": command, "args": args}
+        cluster.create(pod)
+
+    for name, (labels, command, args) in CONTROLLER_MANAGERS.items():
+        create(f"{name}-off", labels, command, [*(args or ()), "--controllers=-taint-eviction-controller"])
+    assert "built-in" not in problems(findings(cluster))
+
+    for name, (labels, command, args) in CONTROLLER_MANAGERS.items():
+        create(name, labels, command, args)
+        assert f"it is on in {name}, and deletes pods" in problems(findings(cluster))["built-in"]
+        cluster.api.delete("pods", name, "kube-system", gracePeriodSeconds=0)
+
+
+def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_guard_and_a_missing_guard(cluster):
     apply(cluster, "manifests/managed")
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
     cluster.create(policy("databases", app="db", action="Hold"))

@@ -39,7 +39,8 @@ class Operator:
         self._manifest.write_text(yaml.safe_dump(controller_manager_pod(CONTROLLERS), width=1000))
         (folder / "manifests").symlink_to(ROOT / "manifests")
         install = (ROOT / "docs/install.md").read_text()
-        self.save("taint-manager", blocks("The image", "yaml", install)[0].partition("patches:")[0])
+        for name, overlay in zip(("taint-manager", "node-lifecycle"), blocks("The image", "yaml", install), strict=False):
+            self.save(name, re.split("patches:|configMapGenerator:", overlay)[0])
 
     def save(self, overlay, text):
         (self.folder / "deploy" / overlay).mkdir(parents=True)
@@ -52,6 +53,15 @@ class Operator:
         done = subprocess.run(["sh", "-ec", script], cwd=self.folder, env=env, capture_output=True, text=True)
         assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
         return done.stdout
+
+    def type_twice(self, block):
+        self.type(block)
+        once = self._manifest.read_text()
+        self.type(block)
+        assert self._manifest.read_text() == once
+
+    def controllers(self):
+        return re.search(r"--controllers=\S+", self._manifest.read_text())[0]
 
     def restart_built_in(self):
         if self.built_in:
@@ -86,7 +96,7 @@ def test_from_the_built_in_through_a_dry_run_to_ours_and_back(operator):
 
     operator.save("dry-run", *blocks("Dry run", "yaml"))
     start, read_log = blocks("Dry run")
-    operator.type(start)
+    operator.type_twice(start)
     cluster.kubectl("wait", "--for=condition=Established", "crd", "--all")
     operator.roll_out()
     operator.type(drill)
@@ -99,9 +109,16 @@ def test_from_the_built_in_through_a_dry_run_to_ours_and_back(operator):
     operator.type(look, succeeds=False)
     operator.type(clear_up)
 
-    operator.type(*blocks("kubeadm"))
+    operator.type_twice(*blocks("kubeadm"))
+    switch_tainter, show_tainter = blocks("Switch node-lifecycle over")
+    operator.type_twice(switch_tainter)
+    assert operator.controllers() == f"{CONTROLLERS},-taint-eviction-controller,-node-lifecycle-controller"
     operator.restart_built_in()
-    operator.type(*blocks("End the dry run"))
+    patient = {"node_monitor_grace_period": "1h", "node_startup_grace_period": "1h"}
+    tainter = run_deployment(cluster, "node-lifecycle", **patient).wait_ready()
+    wait_for(lambda: cluster.api.find("configmaps", "node-lifecycle-status", NAMESPACE), "the tainter's report")
+    assert "Leader: " in operator.type(show_tainter)
+    operator.type_twice(*blocks("End the dry run"))
     operator.roll_out()
     wait_for(lambda: reported(cluster, NAMESPACE), "the leader's report")
     assert "it is turned off in kube-controller-manager-control" in operator.type(*blocks("Verify"))
@@ -112,7 +129,7 @@ def test_from_the_built_in_through_a_dry_run_to_ours_and_back(operator):
     operator.type(clear_up)
 
     pause, resume = blocks("Pause")
-    operator.type(pause)
+    operator.type_twice(pause)
     cluster.create(policy("databases", app="db", action="Hold"))
     cluster.create(objects.namespace("shop"))
     cluster.add_node("a", taints=[objects.taint(BROKEN)])
@@ -124,12 +141,18 @@ def test_from_the_built_in_through_a_dry_run_to_ours_and_back(operator):
     wait_for(lambda: operator.deleted_by(ours) == {"web"}, "the audit entry")
     assert operator.deleted_by(BUILT_IN) == set()
 
-    list_held, protect, switch_back = blocks("Roll back")
+    list_held, protect, switch_back, list_rule_taints = blocks("Roll back")
     assert re.findall(r"^(\S+) +held", operator.type(list_held), re.MULTILINE) == ["shop/db-0", "shop/db-1"]
-    operator.type(protect)
-    operator.type(switch_back)
+    operator.type_twice(protect)
+    operator.type_twice(switch_back)
+    assert operator.controllers() == CONTROLLERS
+    assert cluster.api.get("deployments", "node-lifecycle", NAMESPACE)["spec"]["replicas"] == 0
+    assert tainter.terminate() == 0
     operator.roll_out()
     operator.restart_built_in()
     wait_survivors(cluster, "db-0", namespace="shop")
     wait_for(lambda: operator.deleted_by(BUILT_IN) >= {"db-1"}, "the audit entry")
     assert cluster.audit(user=ours, code=403) == []
+    cluster.add_node("b")
+    cluster.api.patch("nodes", "b", {"metadata": {"annotations": {"taintmanager.dev/rule-taints": "[recorded]"}}})
+    assert operator.type(list_rule_taints) == "b [recorded]\n"

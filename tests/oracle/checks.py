@@ -29,6 +29,7 @@ from tests.oracle.record import (
 )
 from tests.oracle.rules import HEALTH, forecast, is_health, no_execute
 from tests.oracle.timing import may_go, timing_violations
+from tests.oracle.tolerations import would_fail_at_its_kubelet, wrong_tolerations
 
 LIVE_CHECK_SECONDS = 3.0
 OUTAGE_SECONDS = 14
@@ -39,7 +40,7 @@ _EVICTION_VIOLATIONS = ("not-due", "early", "unsettled", "held", "unapproved", "
 
 
 def safety_violations(record: Record, now: float) -> list[Violation]:
-    checks = (_wrong_evictions, too_fast, _foreign_conditions, _wrong_node_writes, _writes_without_the_lease)
+    checks = (_wrong_evictions, too_fast, _foreign_conditions, wrong_tolerations, _wrong_node_writes, _writes_without_the_lease)
     found = [*(violation for check in checks for violation in check(record)), *timing_violations(record, now)]
     return sorted(found, key=lambda violation: violation.at)
 
@@ -171,6 +172,8 @@ def _undone_for_pod(record: Record, pod: Json, now: float) -> Iterator[str]:
     is_findable = not (is_held or is_marked(pod)) or _can_be_found(record, pod, node, now)
     if is_marked(pod) and is_findable:
         yield "mark-left"
+    if is_held and would_fail_at_its_kubelet(pod, node):
+        yield "untolerated"
 
     def undone(policies: Json) -> str:
         expected = forecast(record, pod, versions, policies, now=-math.inf)

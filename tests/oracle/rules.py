@@ -59,15 +59,34 @@ def always_vetoes(labels: Json, annotations: Json) -> bool:
     return labels.get("verdict") == "veto" or annotations.get("backup") == "running"
 
 
+_PLACEHOLDER = "Equal", "NoExecute", 0
+
+
 def no_execute(node: Json) -> list[Json]:
     return [taint for taint in node.get("spec", {}).get("taints", ()) if taint["effect"] == "NoExecute"]
 
 
+def matching_tolerations(pod: Json, taint: Json) -> list[Json]:
+    return [
+        each
+        for each in pod["spec"].get("tolerations", ())
+        if each.get("key") in (None, taint["key"])
+        and (each["operator"] == "Exists" or each.get("value") == taint.get("value"))
+    ]
+
+
+def is_placeholder(toleration: Json) -> bool:
+    """Whether it is like those that the manager appends. Such a one is as good as none."""
+    return (toleration["operator"], toleration.get("effect"), toleration.get("tolerationSeconds")) == _PLACEHOLDER
+
+
+def own_tolerations(pod: Json) -> list[Json]:
+    return [each for each in pod["spec"].get("tolerations", ()) if not is_placeholder(each)]
+
+
 def tolerated_seconds(pod: Json, taint: Json) -> float:
-    for toleration in pod["spec"].get("tolerations", ()):
-        if toleration.get("key") in (None, taint["key"]) and (
-            toleration["operator"] == "Exists" or toleration.get("value") == taint.get("value")
-        ):
+    for toleration in matching_tolerations(pod, taint):
+        if not is_placeholder(toleration):
             return float(max(0, toleration.get("tolerationSeconds", math.inf)))
     return 0
 

@@ -26,7 +26,7 @@ from tests.oracle.record import (
     index_at,
     is_running,
 )
-from tests.oracle.rules import Forecast, always_vetoes, forecast, is_health, no_execute
+from tests.oracle.rules import Forecast, always_vetoes, forecast, is_health, no_execute, own_tolerations
 
 _NOTICE_SECONDS = 1.0
 _PODS_AT_ONCE = 20
@@ -174,7 +174,7 @@ def _states(record: Record, versions: Sequence[Version], span: Span) -> Iterator
         ]
         node = current_at(nodes, now)
         stages = [(each.attempt_key, each.due_at <= now, each.bypass_at <= now) for each in forecasts]
-        attempt_key = stages, no_execute(node), node.get("metadata", {}).get("uid"), pod["spec"]["tolerations"]
+        attempt_key = stages, no_execute(node), node.get("metadata", {}).get("uid"), own_tolerations(pod)
         is_free = noticed_at(record, now) == now and all(may_go(record, pod, each, now) for each in forecasts)
         inputs = _relevant_fields(pod), objects.status_of(node, "Ready")
         yield _State(
@@ -190,7 +190,7 @@ def _relevant_fields(pod: Json) -> object:
     """The fields that can change the pod's eviction. Annotations count only if they change the hook's decision."""
     labels = pod["metadata"].get("labels", {})
     is_vetoed = always_vetoes(labels, pod["metadata"].get("annotations", {}))
-    return labels, is_vetoed, pod["spec"]["tolerations"], objects.status_of(pod, "Ready")
+    return labels, is_vetoed, own_tolerations(pod), objects.status_of(pod, "Ready")
 
 
 def _without_health_taints_if_ready(version: Version) -> Version:

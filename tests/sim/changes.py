@@ -6,6 +6,7 @@ import math
 from kubesandbox import objects
 from tests.oracle import generators
 from tests.oracle.record import TAINTER, Span
+from tests.oracle.rules import is_placeholder
 from tests.sim.server import POLICY_DEFINITION
 
 _POLICY_EDITS = {
@@ -56,6 +57,9 @@ def blink(story):
 def edit_tolerations(story):
     if pod := _pick_running_pod(story):
         tolerations = generators.retimed(story.rng, pod["spec"]["tolerations"])
+        if any(map(is_placeholder, pod["spec"]["tolerations"])) and story.rng.random() < 0.5:
+            # As a person would, to save a pod that is held.
+            tolerations = [*pod["spec"]["tolerations"], objects.toleration(pod["spec"]["tolerations"][-1]["key"])]
         story.sim.patch("pods", pod["metadata"]["name"], {"spec": {"tolerations": tolerations}})
         story.counts["edits"] += 1
 

@@ -24,6 +24,19 @@ def merged(old, patch, *, strategic=True):
     return new
 
 
+def json_patched(old, operations):
+    """`test` and `add`, at paths of the form /part/field and /part/field/-. None if an operation fails."""
+    new = old
+    for each in operations:
+        _, part, field, *end = each["path"].split("/")
+        present = new[part].get(field)
+        if (each["op"] == "test" and present != each["value"]) or (end and present is None):
+            return None
+        if each["op"] == "add":
+            new = new | {part: new[part] | {field: [*present, each["value"]] if end else each["value"]}}
+    return new
+
+
 def _merged_list(old, patches, key):
     items = {item[key]: item for item in old}
     for patch in patches:

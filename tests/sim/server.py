@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubesandbox.objects import condition, timestamp
-from tests.sim.documents import admitted, merged, selector, with_managed_fields, without_empties
+from tests.sim.documents import json_patched, admitted, merged, selector, with_managed_fields, without_empties
 
 EPOCH = 1_800_000_000.0
 """The server's wall-clock time when virtual time is 0."""
@@ -205,6 +205,10 @@ class Server:
         return self.create(call.resource, merged(call.body, {"metadata": {"namespace": call.namespace}}))
 
     def _update(self, call, old):
+        if "json-patch" in call.content_type:
+            if (new := json_patched(old, call.body)) is None:
+                raise Refusal(422, "the server rejected our request due to an error in our request")
+            return self.store(call.resource, old, new, call.params.get("fieldManager"))
         given, metadata = call.body.get("metadata") or {}, old["metadata"]
         is_other_object = given.get("uid") not in (None, "", metadata["uid"])
         if given.get("resourceVersion") not in (None, "", metadata["resourceVersion"]):

@@ -54,6 +54,7 @@ async def conversation(transport):
 
     async def ask(label, method, path, body=None, **params):
         kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
+        kind = "application/json-patch+json" if isinstance(body, list) else kind
         response = await transport.send(Request(method, path, params, body and json.dumps(body).encode(), kind))
         assert response.date is not None and label not in seen
         answer = json.loads(response.body) if response.status < 300 else {"kind": "Status"}
@@ -82,6 +83,13 @@ async def conversation(transport):
     await ask("with a stale version", "PATCH", f"{NODES}/a", taints)
     await ask("a taint twice", "PATCH", f"{NODES}/a", {"spec": {"taints": [objects.taint("x")] * 2}})
     await ask("no taints", "PATCH", f"{NODES}/a", {"spec": {"taints": []}})
+    append = {"op": "add", "path": "/spec/taints/-", "value": objects.taint("x")}
+    begin = [{"op": "test", "path": "/spec/taints", "value": None}, {"op": "add", "path": "/spec/taints", "value": []}]
+    await ask("append to no list", "PATCH", f"{NODES}/a", [append])
+    await ask("begin the list", "PATCH", f"{NODES}/a", [*begin, append])
+    await ask("begin it again", "PATCH", f"{NODES}/a", [*begin, append])
+    await ask("test another UID", "PATCH", f"{NODES}/a", [{"op": "test", "path": "/metadata/uid", "value": "other"}])
+    await ask("append to the list", "PATCH", f"{NODES}/a", [append | {"value": objects.taint("y")}])
     unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
     await ask("status through the object", "PATCH", f"{NODES}/a", unknown)
     await ask("spec through the status", "PATCH", f"{NODES}/a/status", unknown | {"spec": taints["spec"]})

@@ -38,6 +38,25 @@ def test_a_veto_shows_in_describe_and_leaves_no_trace_once_the_node_recovers(clu
     assert cluster.surviving_pods() == {"db"}
 
 
+def test_a_held_pod_is_given_a_toleration_of_each_taint_and_goes_when_it_is_approved(cluster):
+    cluster.add_node("a")
+    cluster.add_pod("db", "a")
+    before, approved = cluster.pod("db")["spec"], threading.Event()
+    hook = cluster.hook(lambda _: approve() if approved.is_set() else veto())
+    cluster.start("taint-manager", ALONE, "--hook-url", hook.url).wait_ready()
+
+    cluster.taint("a", "example.com/maintenance")
+    wait_for(lambda: len(cluster.pod("db")["spec"]["tolerations"]) == 3)
+    cluster.taint("a", "example.com/disk", "sdb")
+    wait_for(lambda: len(cluster.pod("db")["spec"]["tolerations"]) == 4)
+
+    zero = {"operator": "Equal", "effect": "NoExecute", "tolerationSeconds": 0}
+    added = [zero | {"key": "example.com/maintenance"}, zero | {"key": "example.com/disk", "value": "sdb"}]
+    assert cluster.pod("db")["spec"] == before | {"tolerations": before["tolerations"] + added}
+    approved.set()
+    wait_for(lambda: cluster.surviving_pods() == set())
+
+
 def test_an_answer_that_is_not_an_approval_approves_no_pod_and_delays_no_other(cluster):
     willing = cluster.hook(approve())
     approval = b'{"decision": "approve"}'

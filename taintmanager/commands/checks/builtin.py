@@ -17,6 +17,8 @@ from taintmanager.commands.rows import counted
 
 _EVICTOR = "taint-eviction-controller"
 _TURN_OFF = f"add -{_EVICTOR} to kube-controller-manager's --controllers, or install manifests/managed"
+_LABEL_KEYS = ("component", "k8s-app")
+"""kubeadm and RKE2 label the controller manager's pod with the first, and kops and Talos with the second."""
 _K3S_ARGUMENTS = "k3s.io/node-args"
 _K3S_FLAGS = ("--kube-controller-manager-arg", "--kube-controller-arg")
 
@@ -89,12 +91,13 @@ async def examine(api: Api, manager: Manager) -> AsyncIterator[Finding]:
 
 
 async def _command_lines(api: Api) -> dict[str, Sequence[str]]:
-    """Of each controller manager that the API shows: kubeadm's static pods, or else k3s's servers."""
+    """Of each controller manager that the API shows: as a static pod, or else as a k3s server."""
     found: dict[str, Sequence[str]] = {}
     pods = resource_path("pods", namespace="kube-system")
-    async for raw in api.items(pods, {"labelSelector": "component=kube-controller-manager"}):
-        pod = decode(raw, _Object)
-        found[pod.metadata.name] = [word for each in pod.spec.containers for word in (*each.command, *each.args)]
+    for key in _LABEL_KEYS:
+        async for raw in api.items(pods, {"labelSelector": f"{key}=kube-controller-manager"}):
+            pod = decode(raw, _Object)
+            found[pod.metadata.name] = [word for each in pod.spec.containers for word in (*each.command, *each.args)]
     if found:
         return found
     async for raw in api.items(resource_path("nodes"), {"labelSelector": "node-role.kubernetes.io/control-plane"}):
