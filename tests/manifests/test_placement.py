@@ -21,7 +21,7 @@ class Placement:
         self.cluster = cluster
         apply(cluster, folder)
         self._replicas = {objects.name_of(each): each["spec"]["replicas"] for each in cluster.api.items("deployments")}
-        self._kubelets = cluster.kubelets()
+        self._kubelets = cluster.kubelets(heartbeat_seconds=3600)  # Nothing here reads heartbeats.
         self._scale(dict.fromkeys(self._replicas, 0))
         controllers = ["deployment-controller", "replicaset-controller", "disruption-controller", "resourcequota"]
         cluster.start_controller_manager(controllers, "--kube-api-qps=500", "--kube-api-burst=500")
