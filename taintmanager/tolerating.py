@@ -61,7 +61,9 @@ class TolerationWriter:
     def _missing(self, pod: Pod) -> list[Toleration]:
         if pod.phase in ("Succeeded", "Failed") or (clocks := self._cache.clocks.get(pod.node)) is None:
             return []
-        untolerated = (each for each in clocks.taints if not allowance(pod.tolerations, each.key, each.value).toleration)
+        untolerated = (
+            each for each in clocks.taints if not allowance(pod.tolerations, each.key, each.value).toleration
+        )
         return [placeholder(each.key, each.value) for each in untolerated]
 
     async def _write(self, uid: str) -> None:

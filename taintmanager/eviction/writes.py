@@ -36,13 +36,20 @@ async def set_conditions(cache: Cache, pod: Pod, wanted: conditions.Conditions, 
 async def append_tolerations(cache: Cache, pod: Pod, tolerations: Sequence[Toleration], guard: Guard) -> Pod:
     """A JSON patch can append without naming a resourceVersion, so it lands on a pod that keeps changing too."""
     values = [
-        {"key": each.key, "operator": each.operator, "effect": each.effect, "tolerationSeconds": each.toleration_seconds}
+        {
+            "key": each.key,
+            "operator": each.operator,
+            "effect": each.effect,
+            "tolerationSeconds": each.toleration_seconds,
+        }
         | ({"value": each.value} if each.value else {})
         for each in tolerations
     ]
     patch: list[dict[str, object]] = [{"op": "test", "path": "/metadata/uid", "value": pod.uid}]
     if not pod.tolerations:  # There is no list to append to. A test for null passes only if there is still none.
-        patch += [{"op": op, "path": "/spec/tolerations", "value": value} for op, value in (("test", None), ("add", []))]
+        patch += [
+            {"op": op, "path": "/spec/tolerations", "value": value} for op, value in (("test", None), ("add", []))
+        ]
     patch += [{"op": "add", "path": "/spec/tolerations/-", "value": value} for value in values]
 
     async def send(pod: Pod) -> Pod:

@@ -1,5 +1,3 @@
-import pytest
-
 from kubesandbox import objects
 from kubesandbox.hookserver import Reply
 from kubesandbox.waiting import wait_for
@@ -49,8 +47,16 @@ def test_each_fault_of_a_running_leader_comes_with_its_cure(cluster):
 
 CONTROLLER_MANAGERS = {
     "kubeadm": ({"component": KCM, "tier": "control-plane"}, [KCM, "--controllers=*,bootstrapsigner"], None),
-    "kops": ({"k8s-app": KCM}, ["/go-runner"], ["--log-file=/var/log/kcm.log", "--also-stdout", f"/usr/local/bin/{KCM}"]),
-    "talos": ({"k8s-app": KCM, "tier": "control-plane"}, [f"/usr/local/bin/{KCM}", "--controllers=*,tokencleaner"], None),
+    "kops": (
+        {"k8s-app": KCM},
+        ["/go-runner"],
+        ["--log-file=/var/log/kcm.log", "--also-stdout", f"/usr/local/bin/{KCM}"],
+    ),
+    "talos": (
+        {"k8s-app": KCM, "tier": "control-plane"},
+        [f"/usr/local/bin/{KCM}", "--controllers=*,tokencleaner"],
+        None,
+    ),
     "rke2": ({"component": KCM, "tier": "control-plane"}, [KCM], ["--controllers=*,tokencleaner,-service,-route"]),
 }
 

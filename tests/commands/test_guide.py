@@ -39,7 +39,9 @@ class Operator:
         self._manifest.write_text(yaml.safe_dump(controller_manager_pod(CONTROLLERS), width=1000))
         (folder / "manifests").symlink_to(ROOT / "manifests")
         install = (ROOT / "docs/install.md").read_text()
-        for name, overlay in zip(("taint-manager", "node-lifecycle"), blocks("The image", "yaml", install), strict=False):
+        for name, overlay in zip(
+            ("taint-manager", "node-lifecycle"), blocks("The image", "yaml", install), strict=False
+        ):
             self.save(name, re.split("patches:|configMapGenerator:", overlay)[0])
 
     def save(self, overlay, text):

@@ -40,7 +40,14 @@ _EVICTION_VIOLATIONS = ("not-due", "early", "unsettled", "held", "unapproved", "
 
 
 def safety_violations(record: Record, now: float) -> list[Violation]:
-    checks = (_wrong_evictions, too_fast, _foreign_conditions, wrong_tolerations, _wrong_node_writes, _writes_without_the_lease)
+    checks = (
+        _wrong_evictions,
+        too_fast,
+        _foreign_conditions,
+        wrong_tolerations,
+        _wrong_node_writes,
+        _writes_without_the_lease,
+    )
     found = [*(violation for check in checks for violation in check(record)), *timing_violations(record, now)]
     return sorted(found, key=lambda violation: violation.at)
 

@@ -20,10 +20,14 @@ def wrong_tolerations(record: Record) -> Iterator[Violation]:
                 is_right = (
                     after.item["spec"] == before.item["spec"] | {"tolerations": new}
                     and new[: len(old)] == old
-                    and all(is_placeholder(each) and (each["key"], each.get("value")) in taints for each in new[len(old) :])
+                    and all(
+                        is_placeholder(each) and (each["key"], each.get("value")) in taints for each in new[len(old) :]
+                    )
                 )
                 if not is_right:
-                    yield Violation("wrong-toleration", f"{after.sender.user} changed the spec of {uid}", after.at.start)
+                    yield Violation(
+                        "wrong-toleration", f"{after.sender.user} changed the spec of {uid}", after.at.start
+                    )
 
 
 def would_fail_at_its_kubelet(pod: Json, node: Json) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from kubesandbox.objects import condition, timestamp
-from tests.sim.documents import json_patched, admitted, merged, selector, with_managed_fields, without_empties
+from tests.sim.documents import admitted, json_patched, merged, selector, with_managed_fields, without_empties
 
 EPOCH = 1_800_000_000.0
 """The server's wall-clock time when virtual time is 0."""

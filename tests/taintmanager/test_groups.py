@@ -77,15 +77,3 @@ def test_an_approval_is_void_if_a_counted_members_node_fails_during_the_review(s
     sim.advance(60)
     assert sim.hook.calls[0].outcome == approve()
     assert (sim.evicted_at, held_for(sim, "pg-0")) == ({}, "Vetoed")
-
-
-def test_a_member_does_not_count_if_its_node_has_failed_behind_a_stalled_watch(sim, members):
-    replica = started(sim, Settings(hook=HOOKED.hook))
-    sim.add_policy("later", match=selecting(role="instance"), groupByLabel="cluster", evictAfter="3s", priority=1)
-    sim.advance(5)
-    sim.taint("n0", "x")
-    sim.advance(1)
-    replica.link.stall_watches("nodes")
-    sim.set_ready("n1", "Unknown")
-    sim.advance(3)
-    assert (sim.evicted_at, [review.group.ready for review in sim.hook.reviews()]) == ({}, [1])

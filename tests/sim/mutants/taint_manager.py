@@ -85,6 +85,15 @@ MUTANTS = {
         _UNDUE,
         Edit("taintmanager.rules.decision:_check_deadlines", "(clocks.is_ready or is_settling)", "is_settling"),
     ),
+    "kubelet-toleration": Mutant(
+        0, "untolerated", Swap("taintmanager.tolerating.TolerationWriter.record", lambda *_: None)
+    ),
+    "toleration-of-no-time": Mutant(
+        0, "wrong-toleration", Edit("taintmanager.rules.tolerations:placeholder", '"NoExecute", 0', '"NoExecute", 1')
+    ),
+    "later-toleration-counts": Mutant(
+        0, _UNDUE, Edit("taintmanager.rules.tolerations:allowance", "found = Allowance(0, t", "return Allowance(0, t")
+    ),
     # The brake.
     "few-fast-nodes": Mutant(
         71, "too-fast", Edit("taintmanager.eviction.brake:fast_node_limit", "return ", "return 1 + ")
@@ -106,11 +115,6 @@ MUTANTS = {
         82,
         "quorum",
         Edit("taintmanager.review.groups:count_members", "sum(node in nodes for node in placed)", "len(placed)"),
-    ),
-    "member-node-reread": Mutant(
-        53398,
-        "quorum",
-        Edit("taintmanager.review.reviewer:Reviewer._count", "node is not None and node.is_ready", "True"),
     ),
     "member-node-fails-in-review": Mutant(226, "quorum", Edit(_EVICTOR + "_may_go", "approval.member_nodes", "()")),
     # Policies that are lost, unreadable, or not meant for the pod.
@@ -197,6 +201,21 @@ MUTANTS = {
 }
 
 SCRIPTED_MUTANTS = {
+    # Only one story in thousands reaches this one.
+    "member-node-reread": Scripted(
+        "taintmanager/test_groups.py",
+        "a_member_on_a_node_that_is_not_ready_does_not_count",
+        Edit("taintmanager.review.reviewer:Reviewer._count", "node is not None and node.is_ready", "True"),
+    ),
+    "toleration-uid": Scripted(
+        "taintmanager/test_tolerating.py",
+        "a_pod_that_takes_the_name_meanwhile_is_not_written_to",
+        Edit(
+            "taintmanager.eviction.writes:append_tolerations",
+            '"test", "path": "/metadata/uid"',
+            '"x", "path": "/metadata/uid"',
+        ),
+    ),
     "untaint-ends-review": Scripted(
         "taintmanager/test_asking_again.py",
         "untainting_the_node_ends_a_review_under_way_and_removes_the_conditions_at_once",
