@@ -6,7 +6,7 @@ from kubeloop.limiter import Permits
 from kubeloop.pacing import backoff
 from taintmanager.cache import Cache
 from taintmanager.eviction.evictor import Approval, Eviction, Evictor
-from taintmanager.outcomes import Kind, Outcome, Requeue
+from taintmanager.outcomes import Requeue
 from taintmanager.policy.matching import Policy
 from taintmanager.review.reviewer import Answer, Approved, Failed, NotAsked, Reviewer, Vetoed
 from taintmanager.review.volumes import read_volumes
@@ -29,11 +29,13 @@ class Attempt:
         self._now = cache.clock.now
         self._is_resumed = self._now() < state.retries.resumes_until
         self.key, self.verdict = key, state.verdict
-        self.eviction: Eviction | None = None
+        self.conflicts, self.announced_at = state.retries.conflicts, state.retries.announced_at
+        """For the next attempt; see `Eviction`."""
+        self._eviction: Eviction | None = None
 
     @property
     def may_be_cancelled(self) -> bool:
-        return self.eviction is None or not self.eviction.is_committed
+        return self._eviction is None or not self._eviction.is_committed
 
     async def run(
         self,
@@ -42,8 +44,8 @@ class Attempt:
         *,
         on_volumes: Callable[[Volumes], None],
         on_answer: Callable[[Answer], None],
-    ) -> Outcome | Requeue | None:
-        """None if it was only to read the pod's volumes, so that a policy can be chosen, and has done so.
+    ) -> Approval | Requeue | None:
+        """The approval by which the pod was evicted, or a requeue. None if it only had to read the pod's volumes.
 
         The callbacks put the volumes and the hook's answer in the pod's state at once, as it may yet be cancelled.
         """
@@ -94,9 +96,9 @@ class Attempt:
         pause = backoff(tries, first=1, longest=LONGEST_BACKOFF_SECONDS)
         return Requeue(Hold(Reason.HOOK_FAILED, failed.explain(state.veto)), pause)
 
-    async def _evict(self, evictor: Evictor, approval: Approval) -> Outcome | Requeue:
+    async def _evict(self, evictor: Evictor, approval: Approval) -> Approval | Requeue:
         state = self._state
-        self.eviction = Eviction(
+        self._eviction = eviction = Eviction(
             pod=lambda: state.pod,
             is_due=self._is_due,
             approval=approval,
@@ -108,8 +110,11 @@ class Attempt:
             conflicts=state.retries.conflicts,
             announced_at=state.retries.announced_at,
         )
-        requeue = await evictor.evict(self.eviction)
-        return requeue or Outcome(Kind.EVICTED, state.pod, self.verdict, (approval.reason, approval.message))
+        try:
+            return await evictor.evict(eviction) or approval
+        finally:
+            self.conflicts, self.announced_at = eviction.conflicts, eviction.announced_at
+            self._eviction = None  # It refers back to us, and such a cycle would wait for the garbage collector.
 
     def _decide(self, policies: Sequence[Policy] | None = None) -> tuple[Verdict, AttemptKey | None]:
         return self._state.decide(self._cache, self._now(), policies)

@@ -17,9 +17,9 @@ from kubeloop.queue import WorkQueue
 from taintmanager.attempt import Attempt
 from taintmanager.cache import Cache, EventHandler
 from taintmanager.eviction import writes
-from taintmanager.eviction.evictor import Evictor
+from taintmanager.eviction.evictor import Approval, Evictor
 from taintmanager.objects import Pod
-from taintmanager.outcomes import Outcome, Requeue
+from taintmanager.outcomes import Kind, Outcome, Requeue
 from taintmanager.review.reviewer import Answer, Reviewer
 from taintmanager.rules import conditions, rescue
 from taintmanager.rules.decision import Step
@@ -155,8 +155,8 @@ class Reconciler(EventHandler):
 
     def reconcile(self, uid: str) -> Outcome:
         state, now = self._states[uid], self._now()
-        if state.evicted:
-            return state.evicted
+        if state.evicted_for:
+            return Outcome(Kind.EVICTED, state.pod, state.verdict, state.evicted_for)
         claim_at = state.claim(self._cache, now)
         verdict, key = state.decide(self._cache, now)
         if key != state.key:
@@ -281,8 +281,9 @@ class Reconciler(EventHandler):
             state.note_answer(answer, self._now())
 
         result = await attempt.run(self._reviewer, self._evictor, on_volumes=on_volumes, on_answer=on_answer)
-        if isinstance(result, Outcome):
-            state.evicted = result
+        if isinstance(result, Approval):
+            state.verdict, state.evicted_for = attempt.verdict, (result.reason, result.message)
+            state.set_key(None)
             self._process(state.pod.uid)  # At once: behind a long queue, a shutdown could lose the log line.
         elif result:
             if result.is_routine and state.retries.requeues < _QUIET_REQUEUES:
@@ -291,9 +292,8 @@ class Reconciler(EventHandler):
             if state.key != attempt.key:
                 return
             state.note_requeue(result, self._now())
-            if eviction := attempt.eviction:
-                state.retries.announced_at = eviction.announced_at
-                state.retries.conflicts = eviction.conflicts if attempt.verdict.has_same_method(state.verdict) else 0
+            state.retries.announced_at = attempt.announced_at
+            state.retries.conflicts = attempt.conflicts if attempt.verdict.has_same_method(state.verdict) else 0
 
     async def _write_conditions(self, state: PodState, wanted: conditions.Conditions) -> None:
         try:

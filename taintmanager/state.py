@@ -82,7 +82,8 @@ class PodState:
     """Tries in a row that reached the hook and got no answer."""
     veto: str | None = None
     """The hook's reason, if its last answer was a veto."""
-    evicted: Outcome | None = None
+    evicted_for: tuple[str, str] | None = None
+    """Once we have evicted it, the reason and the message."""
     outcome: Outcome | None = None
     """Of the last reconcile."""
 

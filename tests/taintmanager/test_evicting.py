@@ -1,10 +1,12 @@
 """The path from due to deleted, on virtual time."""
 
+import gc
 import itertools
 
 import pytest
 
 from kubesandbox.objects import UNREACHABLE, condition_of, owner, toleration
+from taintmanager.attempt import Attempt
 from taintmanager.settings import Settings
 from tests.taintmanager.stories import HOOKED, held_for, kill_node, on_time, started, traces
 
@@ -308,3 +310,18 @@ def test_one_watch_that_keeps_failing_does_not_stop_evictions(sim, fault):
     manager.link.cut()
     sim.advance(30)
     assert sim.evicted_at == {"web": on_time(30)}
+
+
+def test_an_attempt_is_freed_when_it_ends_without_the_garbage_collector(sim):
+    sim.add_node("a")
+    sim.add_pod("web", "a")
+    started(sim)
+    gc.collect()
+    gc.disable()
+    try:
+        sim.taint("a", "x")
+        sim.advance(1)
+        left = [each for each in gc.get_objects() if type(each) is Attempt]
+    finally:
+        gc.enable()
+    assert (set(sim.evicted_at), left) == ({"web"}, [])
