@@ -313,7 +313,6 @@ def test_one_watch_that_keeps_failing_does_not_stop_evictions(sim, fault):
 
 
 def test_an_attempt_is_freed_when_it_ends_without_the_garbage_collector(sim):
-    sim.add_node("a")
     sim.add_pod("web", "a")
     started(sim)
     gc.collect()
