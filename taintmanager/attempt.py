@@ -34,6 +34,10 @@ class Attempt:
         self._eviction: Eviction | None = None
 
     @property
+    def is_evicting(self) -> bool:
+        return self._eviction is not None
+
+    @property
     def may_be_cancelled(self) -> bool:
         return self._eviction is None or not self._eviction.is_committed
 

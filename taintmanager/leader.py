@@ -67,7 +67,7 @@ class LeaderTasks(EventHandler):
             on_marked=recorder.marked,
         )
         self._reconciler = Reconciler(cache, queue, reviewer, evictor, recorder, dry_run=dry_run)
-        self._tolerations = TolerationWriter(cache)
+        self._tolerations = TolerationWriter(cache, self._reconciler.is_evicting)
         if not dry_run:
             self._reconciler.on_outcome = self._tolerations.record
 

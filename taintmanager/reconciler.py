@@ -71,6 +71,11 @@ class Reconciler(EventHandler):
     def seen_at(self, uid: str) -> float:
         return self._states[uid].seen_at if uid in self._states else self._now()
 
+    def is_evicting(self, uid: str) -> bool:
+        """Whether the pod is past its review, or needs none and is among the next to go at full speed."""
+        state, attempt = self._states.get(uid), self._attempts.get(uid)
+        return attempt.is_evicting if attempt else state is not None and state.waits_at is self._limits.fast
+
     # What puts a pod in the queue.
 
     def pod_changed(self, old: Pod | None, new: Pod | None) -> None:

@@ -7,6 +7,7 @@ This follows from outcomes and has a queue of its own, so a slow admission webho
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubeloop.errors import ApiError
@@ -34,8 +35,9 @@ class _Kept:
 
 
 class TolerationWriter:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, is_evicting: Callable[[str], bool]) -> None:
         self._cache = cache
+        self._is_evicting = is_evicting
         self._queue: WorkQueue[str] = WorkQueue(cache.clock)
         self._kept: dict[str, _Kept] = {}
         """By UID, the pods that we keep and that lack a toleration."""
@@ -67,7 +69,8 @@ class TolerationWriter:
         return [placeholder(each.key, each.value) for each in untolerated]
 
     async def _write(self, uid: str) -> None:
-        if (kept := self._kept.get(uid)) is None or not (missing := self._missing(kept.pod)):
+        # A write would make the pod's mark or delete start again. If the eviction fails, a new outcome brings it back.
+        if (kept := self._kept.get(uid)) is None or self._is_evicting(uid) or not (missing := self._missing(kept.pod)):
             self._kept.pop(uid, None)
             return
         try:

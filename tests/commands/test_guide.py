@@ -12,7 +12,7 @@ from kubesandbox.binaries import program
 from kubesandbox.cluster import executable
 from kubesandbox.waiting import wait_for
 from tests.commands.support import controller_manager_pod, reported
-from tests.manifests.support import NAMESPACE, ROOT, account, run_deployment
+from tests.manifests.support import NAMESPACE, ROOT, account, for_this_version, run_deployment
 from tests.policy.support import BROKEN, policy, wait_held, wait_survivors
 
 GUIDE = (ROOT / "docs/operating.md").read_text()
@@ -42,7 +42,8 @@ class Operator:
         for name, overlay in zip(
             ("taint-manager", "node-lifecycle"), blocks("The image", "yaml", install), strict=False
         ):
-            self.save(name, re.split("patches:|configMapGenerator:", overlay)[0])
+            text = re.split("patches:|configMapGenerator:", overlay)[0]
+            self.save(name, for_this_version(text) if name == "taint-manager" else text)
 
     def save(self, overlay, text):
         (self.folder / "deploy" / overlay).mkdir(parents=True)

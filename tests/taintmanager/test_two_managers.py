@@ -26,8 +26,8 @@ def test_a_manager_that_does_not_select_a_held_pod_never_writes_to_it(cluster):
     cluster.untaint("a", BROKEN)
     wait_for(lambda: not traces(cluster.pod("db")) and not traces(cluster.pod("witness")), "each to clear its own")
     wait_survivors(cluster, "db", "witness")
-    writes = wait_for(lambda: (found := cluster.audit(verb="patch", name="db")[1:])[1:] and found)
-    assert [each.user for each in writes] == ["all", "all"]
+    writes = wait_for(lambda: (found := cluster.audit(verb="patch", name="db")[1:])[2:] and found)
+    assert [each.user for each in writes] == ["all"] * 3  # The hold, the toleration, and the end of the hold.
 
 
 @pytest.mark.parametrize("selector", ["", "app=db", "app=web"])
@@ -40,7 +40,8 @@ def test_managers_that_disagree_about_a_pod_do_not_fight(sim, selector):
     sim.taint("a", "x")
     sim.advance(100)
     assert held_for(sim, "db") == "Vetoed"
-    assert len(sim.requests(verb="patch", name="db")) <= 3
+    assert len(sim.requests(verb="patch", name="db", subresource="status")) <= 3
+    assert len(sim.requests(verb="patch", name="db", subresource="")) <= 2
     sim.untaint("a", "x")
     sim.advance(5)
     assert traces(sim.pod("db")) == set()
