@@ -17,7 +17,8 @@ from msgspec import Struct, field
 
 from kubeloop.errors import Fatal
 
-_LIKE_IMPERSONATION = re.compile(r"(as|act.?as|impersonate)(?![a-z])", re.IGNORECASE)
+_Entry = TypeVar("_Entry", bound=Struct)
+_LIKE_IMPERSONATION = re.compile(r"\s*(as|act.?as|impersonate)(?![a-z])", re.IGNORECASE)
 
 
 class Extension(Struct, frozen=True):
@@ -144,7 +145,10 @@ def _read(path: Path) -> _Config:
     try:
         if path.is_fifo():
             raise Fatal(f"{path} is a pipe, which cannot be read again when credentials rotate; save it as a file")
-        return msgspec.convert(parse_yaml(path.read_bytes()), _Config)
+        document = parse_yaml(path.read_bytes())
+        config = msgspec.convert(document, _Config)
+        _refuse_stray_impersonation(document)
+        return config
     except FileNotFoundError:
         return _Config()
     except OSError as error:
@@ -153,9 +157,6 @@ def _read(path: Path) -> _Config:
         raise Fatal(f"{path} is not a kubeconfig: {error}; check --kubeconfig and KUBECONFIG") from None
     except ValueError as error:
         raise Fatal(f"{path} is {error}; mend it or pass another with --kubeconfig") from None
-
-
-_Entry = TypeVar("_Entry", Cluster, User, _Context)
 
 
 def _first(files: dict[Path, _Config], kind: str, name: str, model: type[_Entry]) -> tuple[_Entry, Path]:
@@ -170,7 +171,8 @@ def _first(files: dict[Path, _Config], kind: str, name: str, model: type[_Entry]
                 found = msgspec.convert(fields, model)
             except msgspec.ValidationError as error:
                 raise Fatal(f"the {kind} {name!r} is malformed: {error}; mend it in {path}") from None
-            _refuse_stray_impersonation([*entry, *(fields.keys() - set(model.__struct_encode_fields__))])
+            unknown = fields.keys() - set(model.__struct_encode_fields__)
+            _refuse_stray_impersonation([*entry, *unknown, *(fields.get("exec", ()) if model is User else ())])
             return found, path
     raise Fatal(f"there is no {kind} {name!r}; add it, or choose another context with --context")
 
@@ -179,7 +181,7 @@ def _refuse_stray_impersonation(unknown_keys: Iterable[object]) -> None:
     # kubectl ignores unknown keys, so after a slip in spelling or indentation it acts with the user's full rights.
     for key in unknown_keys:
         if _LIKE_IMPERSONATION.match(str(key)):
-            raise Fatal(f"{key!r} has no effect there; put as, as-uid, as-groups or as-user-extra inside `user:`")
+            raise Fatal(f"{key!r} has no effect there; put as, as-uid, as-groups or as-user-extra right under `user:`")
 
 
 # Go's YAML parser is a port of libyaml. Both take JSON that is indented with tabs, which PyYAML's own parser refuses.

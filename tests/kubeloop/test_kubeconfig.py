@@ -20,10 +20,11 @@ from kubesandbox.binaries import kubernetes_version, program
 from kubesandbox.cluster import Cluster
 from kubesandbox.waiting import wait_for
 from tests.hooks.conftest import Authority
-from tests.kubeloop.kubeconfigs import SECRET, Laptop, Plugin, encoded, load, who
+from tests.kubeloop.kubeconfigs import SECRET, V1BETA1, Laptop, Plugin, encoded, load, who
 
 NAME = "api.sandbox.test"
 NO_CA = {"certificate-authority": None}
+UNUSED_PLUGIN = {"apiVersion": V1BETA1, "command": "false"}
 
 
 @pytest.fixture(scope="module")
@@ -240,7 +241,9 @@ def test_an_impersonation_needs_a_user(laptop, fields):
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
+        (lambda config: config.update({"as": "bob"}), "'as' has no effect"),
         (lambda config: config["users"][0].update({"as": "bob"}), "'as' has no effect"),
+        (lambda config: config["users"][0]["user"].update(exec=UNUSED_PLUGIN | {"as": "bob"}), "'as' has no effect"),
         (lambda config: config["contexts"][0]["context"].update({"as": "bob"}), "'as' has no effect"),
         (lambda config: config["users"][0]["user"].update({"As": "bob"}), "'As' has no effect"),
         (lambda config: config["users"][0]["user"].update({"act-as": "bob"}), "'act-as' has no effect"),
