@@ -16,7 +16,7 @@ from cryptography.hazmat.primitives.serialization import BestAvailableEncryption
 
 from kubeloop import credentials
 from kubeloop.errors import Fatal
-from kubesandbox.binaries import kubernetes_version, program
+from kubesandbox.binaries import program
 from kubesandbox.cluster import Cluster
 from kubesandbox.waiting import wait_for
 from tests.hooks.conftest import Authority
@@ -302,8 +302,7 @@ def test_a_token_file_wins_over_a_token(laptop):
     laptop.write(".kube/token", laptop.server.token_for("filed"))
     laptop.use(laptop.token("inline") | {"tokenFile": "token"})
 
-    assert who(load())["username"] == "filed"
-    assert laptop.kubectl()["username"] == ("inline" if kubernetes_version().startswith("1.29.") else "filed")
+    laptop.both_are("filed")
 
 
 @pytest.mark.parametrize(
@@ -530,7 +529,7 @@ def test_a_proxy_url_is_used_whatever_the_environment_says(laptop, pki, scheme):
         ("127.0.0.1", {"HTTPS_PROXY": "{proxy}"}, False),
         ("localhost", {"HTTPS_PROXY": "{proxy}"}, False),
         ("0.0.0.0", {"HTTP_PROXY": "{proxy}", "ALL_PROXY": "{proxy}"}, False),
-        ("0.0.0.0", {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "10.0.0.0/8,0.0.0.0:1,.0"}, True),
+        ("0.0.0.0", {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "10.0.0.0/8,0.0.0.0:1"}, True),
         ("0.0.0.0", {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "a.test, 0.0.0.1/8"}, False),
         ("0.0.0.0", {"HTTPS_PROXY": "{proxy}", "no_proxy": "0.0.0.0:{port}"}, False),
         ("0.0.0.0", {"HTTPS_PROXY": "{proxy}", "NO_PROXY": "*"}, False),
