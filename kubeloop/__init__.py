@@ -21,7 +21,11 @@ Calling the API server:
     wire          Request, Response and the Transport interface, which the simulation also implements.
     transport     The real Transport, on aiohttp.
     pool          Chooses connections, and avoids an API server that has lost etcd.
-    credentials   Loads the kubeconfig or the service account.
+    credentials   Turns the kubeconfig or the service account into headers and certificates.
+    kubeconfig    Finds and merges kubeconfigs.
+    execplugin    Runs a kubeconfig's exec plugin.
+    addresses     The server's URL, and which proxy to use.
+    tls           The TLS context.
     connectivity  Detects outages of the API server.
     clock         Monotonic time, and its conversion to and from the API server's timestamps.
     errors        ApiError and Fatal.

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import socket
-import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from email.utils import mktime_tz, parsedate_tz
@@ -49,7 +48,7 @@ class HttpTransport:
     def __init__(self, credentials: Credentials, *, user_agent: str, probe_path: str | None = None) -> None:
         """For `probe_path`, see `Pool`."""
         self.credentials = credentials
-        self._ssl = _ssl_context(credentials)
+        self._ssl = credentials.ssl_context()
         self._unauthorized = asyncio.Event()
         self._pool = Pool(lambda: _Session(self._open, user_agent), probe_path)
 
@@ -60,14 +59,13 @@ class HttpTransport:
         """Reread the credentials every minute, and at once after a 401."""
         while True:
             await wait_at_most(_RELOAD_SECONDS, self._unauthorized)
+            rejected = self._unauthorized.is_set()
             self._unauthorized.clear()
             try:
-                fresh = await asyncio.wait_for(load_credentials(kubeconfig, context), _RELOAD_SECONDS)
-                if fresh.server != self.credentials.server:
-                    # `kubectl config use-context` must never point a running controller at another cluster.
-                    raise Fatal("the kubeconfig now names another server; restart to follow it")
+                loading = load_credentials(kubeconfig, context, previous=self.credentials, rejected=rejected)
+                fresh = await asyncio.wait_for(loading, _RELOAD_SECONDS)
                 if fresh.certificates != self.credentials.certificates:
-                    self._ssl = _ssl_context(fresh)
+                    self._ssl = fresh.ssl_context()
                 self.credentials = fresh
             except (Fatal, TimeoutError) as error:
                 log.warning("keeping the old credentials", cause=str(error) or "reading new ones timed out")
@@ -160,13 +158,6 @@ async def _chunks(response: aiohttp.ClientResponse, batch_seconds: float) -> Asy
         if timer and timer.when() > loop.time():
             timer.cancel()
             set_low_water_mark(1)
-
-
-def _ssl_context(credentials: Credentials) -> ssl.SSLContext:
-    try:
-        return credentials.ssl_context()
-    except OSError as error:
-        raise Fatal(f"cannot load the kubeconfig's certificates: {error}; replace them") from error
 
 
 @functools.lru_cache(maxsize=1)

@@ -11,11 +11,12 @@ import pytest
 
 from kubeloop.clock import timestamp
 from kubeloop.credentials import load_credentials
-from kubeloop.errors import Fatal
+from kubeloop.errors import ApiError, Fatal
+from kubeloop.transport import HttpTransport
 from kubesandbox.binaries import program
 from kubesandbox.cluster import executable
 from kubesandbox.waiting import wait_for
-from tests.kubeloop.kubeconfigs import SECRET, V1, V1BETA1, Laptop, Plugin, load, who
+from tests.kubeloop.kubeconfigs import SECRET, V1, V1BETA1, Laptop, Plugin, load, review, who
 
 
 @pytest.fixture
@@ -160,6 +161,36 @@ def test_a_reload_runs_the_plugin_after_a_401_or_an_edit_and_fails_if_it_fails(l
     plugin.script("exit 1")
     with pytest.raises(Fatal, match="failed with status 1"):
         load(previous=first)
+
+
+async def test_a_transport_reruns_the_plugin_only_after_a_401_and_keeps_its_impersonation(laptop, plugin, monkeypatch):
+    async def until(condition):
+        await asyncio.to_thread(wait_for, condition)
+
+    warnings = []
+    monkeypatch.setattr("kubeloop.transport.log.warning", lambda _, cause: warnings.append(cause))
+    laptop.use(plugin.user() | {"as": "bob"})
+    plugin.answer(token="revoked")
+    transport = HttpTransport(await load_credentials(None, None), user_agent="test")
+    rotation = asyncio.create_task(transport.follow_rotation(None, None))
+
+    plugin.answer(**laptop.token("admin"))
+    with pytest.raises(ApiError, match="401"):
+        await review(transport)
+    await until(lambda: "revoked" not in transport.credentials.authorization)
+    rotation.cancel()
+
+    monkeypatch.setattr("kubeloop.transport._RELOAD_SECONDS", 0.5)
+    renewed = transport.credentials
+    rotation = asyncio.create_task(transport.follow_rotation(None, None))
+    await until(lambda: transport.credentials is not renewed)
+    assert len(plugin.calls) == 2
+
+    laptop.use(plugin.user())
+    await until(lambda: any("another impersonation" in cause for cause in warnings))
+    assert (await review(transport))["username"] == "bob"
+    rotation.cancel()
+    await transport.close()
 
 
 async def test_a_plugin_that_hangs_is_killed_when_the_reload_gives_up(laptop, plugin):

@@ -179,7 +179,7 @@ def test_the_api_server_takes_the_samples_and_refuses_each_mistake_and_typo(clus
     assert bare["spec"] == {"priority": 0, "action": "Review"}
     assert [parse_policy(json.dumps(each).encode()).problem for each in cluster.api.items("evictionpolicies")] == [
         ""
-    ] * (3 + sum(len(sample(path.stem)) for path in (MANIFESTS / "samples").iterdir()))
+    ] * (3 + sum(len(sample(path.stem)) for path in (MANIFESTS / "samples").glob("*.yaml")))
 
     for mistake, place in MISTAKES:
         with pytest.raises(ApiError, match=f"422.*{place}"):
@@ -188,7 +188,7 @@ def test_the_api_server_takes_the_samples_and_refuses_each_mistake_and_typo(clus
         cluster.kubectl("apply", "-f", "-", stdin=json.dumps(policy("typo", match={"podSelector": {"app": "db"}})))
 
 
-@pytest.mark.parametrize("name", sorted({path.stem for path in (MANIFESTS / "samples").iterdir()} - {"pause"}))
+@pytest.mark.parametrize("name", sorted({path.stem for path in (MANIFESTS / "samples").glob("*.yaml")} - {"pause"}))
 def test_no_sample_but_the_pause_stands_in_the_way_of_an_out_of_service_node(name):
     policies = ranked(parse_policy(json.dumps(each).encode()) for each in sample(name))
     main = policies[-1]
