@@ -7,6 +7,7 @@ This follows from outcomes and has a queue of its own, so a slow admission webho
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubeloop.errors import ApiError
@@ -34,8 +35,9 @@ class _Kept:
 
 
 class TolerationWriter:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, is_evicting: Callable[[str], bool]) -> None:
         self._cache = cache
+        self._is_evicting = is_evicting
         self._queue: WorkQueue[str] = WorkQueue(cache.clock)
         self._kept: dict[str, _Kept] = {}
         """By UID, the pods that we keep and that lack a toleration."""
@@ -61,11 +63,14 @@ class TolerationWriter:
     def _missing(self, pod: Pod) -> list[Toleration]:
         if pod.phase in ("Succeeded", "Failed") or (clocks := self._cache.clocks.get(pod.node)) is None:
             return []
-        untolerated = (each for each in clocks.taints if not allowance(pod.tolerations, each.key, each.value).toleration)
+        untolerated = (
+            each for each in clocks.taints if not allowance(pod.tolerations, each.key, each.value).toleration
+        )
         return [placeholder(each.key, each.value) for each in untolerated]
 
     async def _write(self, uid: str) -> None:
-        if (kept := self._kept.get(uid)) is None or not (missing := self._missing(kept.pod)):
+        # A write would make the pod's mark or delete start again. If the eviction fails, a new outcome brings it back.
+        if (kept := self._kept.get(uid)) is None or self._is_evicting(uid) or not (missing := self._missing(kept.pod)):
             self._kept.pop(uid, None)
             return
         try:
