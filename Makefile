@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test lint setup compare simulate chaos bench scale soak wheel pins clean
+.PHONY: demo test e2e lint setup compare simulate chaos bench scale soak wheel pins clean
 
 demo: setup
 	$(BIN)/taint-sandbox demo
@@ -11,11 +11,14 @@ demo: setup
 test: lint
 	$(BIN)/pytest --numprocesses=3 --dist=worksteal $(ARGS)
 
+e2e: setup
+	$(BIN)/python -m tests.e2e $(ARGS)
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --exclude /test_ tests/oracle tests/chaos tests/compare
+	$(BIN)/mypy --exclude /test_ tests/oracle tests/chaos tests/compare tests/e2e/rig
 	$(BIN)/lint-imports
 
 setup: $(READY)

@@ -48,6 +48,8 @@ class Request:
     uri: str
     body: Any = field(repr=False)
     response: Json | None = field(repr=False)
+    pod: str = ""
+    """The name of the pod whose token made the request, if any."""
 
     @property
     def is_write(self) -> bool:
@@ -114,4 +116,5 @@ def _request(entry: Json) -> Request:
         uri=entry["requestURI"],
         body=entry.get("requestObject"),
         response=entry.get("responseObject"),
+        pod=entry["user"].get("extra", {}).get("authentication.kubernetes.io/pod-name", [""])[0],
     )

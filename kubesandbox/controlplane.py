@@ -22,6 +22,8 @@ from kubesandbox.proxy import Proxy
 from kubesandbox.waiting import wait_for
 
 ADMINS = ("system:masters",)
+SERVICE_ADDRESS = "10.96.0.1"
+"""The address of the Service `kubernetes`, where pods look for the API server."""
 
 # etcd has no authentication here, so it listens on a Unix socket in the private folder. It requires the socket's name
 # to look like host:port.
@@ -48,8 +50,15 @@ class ControlPlane:
         audit_policy: Mapping[str, object] | None = None,
         apiserver_flags: Sequence[str] = (),
         etcd_flags: Sequence[str] = (),
+        serves_pods: bool = False,
     ):
-        """With `audit`, the API server logs requests by `audit_policy`, or else by `kubesandbox.audit.POLICY`."""
+        """With `audit`, the API server logs requests by `audit_policy`, or else by `kubesandbox.audit.POLICY`.
+
+        With `serves_pods`, pods get their account's token, and the API server listens on port 443 of `SERVICE_ADDRESS`
+        instead of loopback. The caller provides that address, in a network namespace of its own.
+        """
+        self._serves_pods = serves_pods
+        self._host = SERVICE_ADDRESS if serves_pods else "127.0.0.1"
         self._audits = audit
         self._audit_policy = audit_policy
         self._apiserver_flags = apiserver_flags
@@ -73,11 +82,11 @@ class ControlPlane:
         self.folder = self.workspace.folder
         self._audit_log = audit.AuditLog(self.folder / "audit.log")
         self.certificate, self.key = self.folder / "serving.crt", self.folder / "serving.key"
-        credentials.write_loopback_certificate(self.certificate, self.key)
+        credentials.write_loopback_certificate(self.certificate, self.key, also_for=self._host)
         credentials.write_key(self.folder / "service-accounts.key")
         self.trust = ssl.create_default_context(cafile=self.certificate)
-        self.port = self.workspace.free_port()
-        self.url = f"https://127.0.0.1:{self.port}"
+        self.port = 443 if self._serves_pods else self.workspace.free_port()
+        self.url = f"https://{self._host}:{self.port}"
 
         self._users = credentials.Users()
         self._cleanup.callback(self._users.close)
@@ -202,8 +211,8 @@ class ControlPlane:
     def _start_apiserver(self) -> None:
         flags = [
             f"--etcd-servers={_ETCD_URL}",
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
+            f"--bind-address={self._host}",
+            f"--advertise-address={self._host}",
             f"--secure-port={self.port}",
             "--endpoint-reconciler-type=none",
             f"--tls-cert-file={self.certificate}",
@@ -217,9 +226,10 @@ class ControlPlane:
             "--service-account-key-file=service-accounts.key",
             "--service-account-signing-key-file=service-accounts.key",
             "--service-cluster-ip-range=10.96.0.0/16",
-            "--disable-admission-plugins=ServiceAccount",
             "--profiling=false",
         ]
+        if not self._serves_pods:
+            flags += ["--disable-admission-plugins=ServiceAccount"]
         if self._audits:
             flags += ["--audit-policy-file=audit-policy.json", "--audit-log-path=audit.log"]
             flags += ["--audit-log-maxsize=100000"]  # Megabytes: never rotate under the reader.

@@ -25,12 +25,13 @@ def write_key(path: Path) -> ec.EllipticCurvePrivateKey:
     return key
 
 
-def write_loopback_certificate(certificate_path: Path, key_path: Path) -> None:
-    """A self-signed serving certificate for 127.0.0.1, which clients take as their authority."""
+def write_loopback_certificate(certificate_path: Path, key_path: Path, *, also_for: str = "127.0.0.1") -> None:
+    """A self-signed serving certificate for 127.0.0.1 and `also_for`, which clients take as their authority."""
     key = write_key(key_path)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "taint-sandbox")])
     now = datetime.now(UTC)
-    hosts = [x509.IPAddress(ipaddress.ip_address("127.0.0.1")), x509.DNSName("localhost")]
+    addresses = [x509.IPAddress(ipaddress.ip_address(each)) for each in sorted({"127.0.0.1", also_for})]
+    hosts = [*addresses, x509.DNSName("localhost")]
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))

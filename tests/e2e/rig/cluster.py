@@ -1,0 +1,80 @@
+"""The sandbox's control plane with the real scheduler and controller manager, and machines as its nodes."""
+
+import shutil
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
+
+from kubesandbox import audit, objects
+from kubesandbox.cluster import Cluster
+from kubesandbox.errors import SandboxError
+from kubesandbox.waiting import wait_for
+from tests.e2e.rig.machine import Machine
+from tests.e2e.rig.network import Link, Network
+
+_ZONES = "abc"
+_CONTROLLERS = ("*", "-node-lifecycle-controller", "-taint-eviction-controller")
+# The sandbox's audit policy, and the bodies of the Leases that pods write.
+_LEASE_BODIES = {
+    "level": "RequestResponse",
+    "userGroups": ["system:serviceaccounts"],
+    "verbs": audit.WRITES,
+    "resources": [{"group": "coordination.k8s.io"}],
+}
+_AUDIT_POLICY = audit.POLICY | {"rules": [_LEASE_BODIES, *audit.POLICY["rules"]]}
+_APISERVER_FLAGS = (
+    "--authorization-mode=Node",  # Adds to the sandbox's RBAC.
+    "--enable-admission-plugins=NodeRestriction",
+    "--kubelet-preferred-address-types=InternalIP",
+)
+
+
+class MachineCluster(Cluster):
+    """`worker-1` and so on, in three zones, each with these images. The built-in tainter and evictor are off.
+
+    One can be open at a time. Its nodes keep `not-ready:NoSchedule` until a node lifecycle controller runs.
+    """
+
+    def __init__(self, *, machines: int, archives: Sequence[Path]) -> None:
+        super().__init__(audit=True, audit_policy=_AUDIT_POLICY, apiserver_flags=_APISERVER_FLAGS, serves_pods=True)
+        self._count = machines
+        self._archives = archives
+        self.machines: dict[str, Machine] = {}
+
+    def _open(self) -> None:
+        self._cleanup.enter_context(closing(Network()))
+        super()._open()
+        self.start_scheduler()
+        self.start_controller_manager(_CONTROLLERS, f"--root-ca-file={self.certificate}")
+        for number in range(1, self._count + 1):
+            name, zone = f"worker-{number}", _ZONES[(number - 1) % len(_ZONES)]
+            self.machines[name] = Machine(self, name, Link(number), {objects.ZONE_LABEL: zone})
+        self._cleanup.callback(self._power_off)
+        with ThreadPoolExecutor(self._count) as threads:
+            list(threads.map(lambda machine: machine.boot(*self._archives), self.machines.values()))
+        wait_for(self._is_ready, "every node to be Ready", timeout=120, interval=0.5)
+
+    def save_logs(self, folder: Path) -> None:
+        """Copy the logs of every process and remaining container, the audit log and the objects."""
+        folder.mkdir(parents=True, exist_ok=True)
+        for log in self.folder.glob("*.log"):
+            shutil.copy(log, folder)
+        for machine in self.machines.values():
+            with suppress(OSError):  # Its kubelet may be deleting some.
+                shutil.copytree(machine.folder / "log/pods", folder / machine.name, dirs_exist_ok=True)
+        with suppress(SandboxError):
+            kinds = ("get", "nodes,pods,leases,events", "--all-namespaces", "--request-timeout=20s")
+            (folder / "objects.txt").write_text(self.kubectl(*kinds, "--output=wide"))
+            (folder / "objects.yaml").write_text(self.kubectl(*kinds, "--output=yaml"))
+
+    def _is_ready(self) -> bool:
+        for process in self.processes:
+            process.require_running()
+        ready = [node for node in self.api.items("nodes") if objects.status_of(node, "Ready") == "True"]
+        return len(ready) == self._count and self.api.find("serviceaccounts", "default") is not None
+
+    def _power_off(self) -> None:
+        for machine in self.machines.values():
+            if machine.is_on:
+                machine.power_off()
