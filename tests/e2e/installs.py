@@ -35,7 +35,9 @@ class Install:
             kustomization = {
                 "resources": [os.path.relpath((source / folder).resolve(), overlay)],
                 "images": [{"name": name, "newTag": tag}],
-                "patches": [{"target": {"kind": "Deployment", "name": "node-lifecycle"}, "patch": json.dumps(add_flag)}],
+                "patches": [
+                    {"target": {"kind": "Deployment", "name": "node-lifecycle"}, "patch": json.dumps(add_flag)}
+                ],
             }
             (overlay / "kustomization.yaml").write_text(json.dumps(kustomization))
             self.cluster.kubectl("apply", "-k", overlay)

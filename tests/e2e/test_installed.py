@@ -71,8 +71,9 @@ def test_a_held_pod_keeps_running_when_its_kubelet_restarts(cluster, install):
 
     workloads.restart_kubelet(cluster, machine)
 
+    assert "TaintToleration" not in workloads.event_reasons(cluster, before)
     after = cluster.pod("db")
-    assert (after["status"]["phase"], after["status"].get("reason")) == ("Running", None)
+    assert after["status"]["phase"] == "Running"
     assert not cluster.is_evicted(before)
     assert container_of(after) == container_of(before)
     assert container_of(before) in machine.running_containers()
@@ -109,7 +110,9 @@ def test_both_controllers_outlive_two_nodes_that_include_their_leaders(cluster, 
         assert len({pod["spec"]["nodeName"] for pod in install.replicas(controller)}) > 2
     leaders_first = [*map(install.leader, CONTROLLERS), *replicas]
     dead = list(dict.fromkeys(pod["spec"]["nodeName"] for pod in leaders_first))[:2]
-    webs = [workloads.run_deployment(cluster, f"on-{name}", cluster.machines[name], tolerations=BRIEFLY) for name in dead]
+    webs = [
+        workloads.run_deployment(cluster, f"on-{name}", cluster.machines[name], tolerations=BRIEFLY) for name in dead
+    ]
     boot_ids = {name: cluster.node(name)["status"]["nodeInfo"]["bootID"] for name in dead}
 
     for name in dead:

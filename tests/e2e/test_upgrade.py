@@ -62,14 +62,15 @@ def install(cluster):
 
 def test_without_the_toleration_a_kubelet_that_restarts_fails_a_held_pod(cluster, install):
     machine = install.machine_without_leader()
-    workloads.run_pod(cluster, "db", machine, held=True)
+    db = workloads.run_pod(cluster, "db", machine, held=True)
     cluster.taint(machine.name, MAINTENANCE)
     workloads.wait_held(cluster, "db")
 
     workloads.restart_kubelet(cluster, machine)
 
-    status = cluster.pod("db")["status"]
-    assert (status["phase"], status.get("reason")) == ("Failed", "TaintToleration")
+    assert "TaintToleration" in workloads.event_reasons(cluster, db)
+    until(lambda: cluster.pod("db")["status"]["phase"] == "Failed", "db to fail")
+    assert container_of(db) not in machine.running_containers()
 
 
 def test_a_rolling_upgrade_and_going_back_keep_a_deadline_a_hold_and_one_leader(cluster, install):

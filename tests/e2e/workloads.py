@@ -79,9 +79,16 @@ def wait_deletion(cluster, pod, timeout=90):
 
 
 def restart_kubelet(cluster, machine):
-    """Returns once the new kubelet has admitted or refused its pods, which it does before it starts another."""
+    """Returns once the new kubelet has admitted or refused its pods, and posted the events that say so."""
     machine.restart_kubelet()
-    run_pod(cluster, "after-restart", machine, tolerations=[{"operator": "Exists"}])
+    # It admits pods, and posts events, in order.
+    newest = run_pod(cluster, "after-restart", machine, tolerations=[{"operator": "Exists"}])
+    until(lambda: "Started" in event_reasons(cluster, newest), "the new kubelet's events")
+
+
+def event_reasons(cluster, pod):
+    events = cluster.api.items("events", "default", fieldSelector=f"involvedObject.uid={objects.uid_of(pod)}")
+    return {event["reason"] for event in events}
 
 
 def _ready_pods(cluster, app):

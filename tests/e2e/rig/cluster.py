@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -51,8 +50,9 @@ class MachineCluster(Cluster):
             name, zone = f"worker-{number}", _ZONES[(number - 1) % len(_ZONES)]
             self.machines[name] = Machine(self, name, Link(number), {objects.ZONE_LABEL: zone})
         self._cleanup.callback(self._power_off)
-        with ThreadPoolExecutor(self._count) as threads:
-            list(threads.map(lambda machine: machine.boot(*self._archives), self.machines.values()))
+        self._load_images()
+        for machine in self.machines.values():
+            machine.boot()
         wait_for(self._is_ready, "every node to be Ready", timeout=120, interval=0.5)
 
     def save_logs(self, folder: Path) -> None:
@@ -67,6 +67,15 @@ class MachineCluster(Cluster):
             kinds = ("get", "nodes,pods,leases,events", "--all-namespaces", "--request-timeout=20s")
             (folder / "objects.txt").write_text(self.kubectl(*kinds, "--output=wide"))
             (folder / "objects.yaml").write_text(self.kubectl(*kinds, "--output=yaml"))
+
+    def _load_images(self) -> None:
+        first, *others = self.machines.values()
+        first.boot(kubelet=False)
+        for archive in self._archives:
+            first.import_image(archive)
+        first.power_off()
+        for machine in others:
+            machine.copy_images(first)
 
     def _is_ready(self) -> bool:
         for process in self.processes:

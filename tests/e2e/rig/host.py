@@ -28,7 +28,7 @@ _PACKAGE_OF = {
     "setpriv": "util-linux",
     "unshare": "util-linux",
 }
-_HIDDEN_FROM_MACHINES = ("/run", "/var/lib", "/var/log")
+_HIDDEN = ("/run", "/var/cache", "/var/lib", "/var/log")
 
 
 def run(*command: str | Path, timeout: float = 120, cwd: Path | None = None) -> str:
@@ -55,16 +55,16 @@ def check() -> None:
     if missing := sorted({package for name, package in _PACKAGE_OF.items() if not shutil.which(name)}):
         raise SandboxError(f"some programs are missing: run `apt-get install {' '.join(missing)}`")
     for variable, folder in (("TMPDIR", Path(tempfile.gettempdir())), ("XDG_CACHE_HOME", cache_folder())):
-        if any(folder.resolve().is_relative_to(each) for each in _HIDDEN_FROM_MACHINES):
-            raise SandboxError(f"machines cannot see {folder}, as each has its own: point {variable} elsewhere")
+        if any(folder.resolve().is_relative_to(each) for each in _HIDDEN):
+            raise SandboxError(f"{folder} is hidden from machines or builds: point {variable} elsewhere")
     try:
-        run(*UNSHARE, "--net", "sh", "-ec", "ip link add br0 type bridge; ip link add a type veth peer name b")
+        run(*UNSHARE, "--net", "sh", "-ec", "ip link add type bridge; ip link add type veth")
     except SandboxError as error:
         raise SandboxError(
             f"cannot make namespaces, a bridge and a veth pair; a container must be privileged for that ({error})"
         ) from error
     with tempfile.TemporaryDirectory() as folder:
-        overlay = "mkdir l u w m; mount -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay m"
+        overlay = "mkdir l u w m; mount -n -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay m"
         try:
             run(*UNSHARE, "sh", "-ec", overlay, cwd=Path(folder))
         except SandboxError as error:

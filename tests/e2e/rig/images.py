@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import resource
 import shutil
 import ssl
 import subprocess
@@ -27,6 +28,19 @@ _CERTIFICATES = "/etc/ssl/certs/ca-certificates.crt"
 # Wheels may link to these, though Python itself does not.
 _WHEELS_LIBRARIES = ("libgcc_s", "libstdc++", "libdl", "libpthread", "librt", "libutil", "libresolv", "libnss_dns")
 _INDEX_VARIABLES = ("PIP_INDEX_URL", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+# Whatever its flags say, buildah keeps locks and caches in these folders. The resolver's file can be in one of them.
+_WITH_OWN_STATE = (
+    "sh",
+    "-ec",
+    """
+    resolver=$(readlink -f /etc/resolv.conf); servers=$(cat /etc/resolv.conf)
+    for each in /run /var/cache /var/lib; do mount -n -t tmpfs tmpfs $each; done
+    mkdir -p /run/lock
+    if [ ! -e "$resolver" ]; then mkdir -p "${resolver%/*}"; echo "$servers" >"$resolver"; fi
+    exec "$@"
+    """,
+    "sh",
+)
 
 
 class Builder:
@@ -49,7 +63,9 @@ class Builder:
         is_new = not kept.exists()
         if is_new:
             self._build_base()
-            self._buildah("build", "--pull=never", f"--build-arg=BASE={_BASE}", f"--tag={image}", context)
+            self._buildah(
+                "build", *_own_limits(), "--pull=never", f"--build-arg=BASE={_BASE}", f"--tag={image}", context
+            )
             self._export(image, archive(self._folder, image))
             shutil.rmtree(kept.parent, ignore_errors=True)
             kept.parent.mkdir(parents=True)
@@ -106,13 +122,17 @@ class Builder:
         policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')  # Every image is one that we built.
         storage = [f"--root={self._scratch / 'storage'}", f"--runroot={self._scratch / 'run'}"]
         command = [program("buildah"), *storage, "--storage-driver=overlay", verb, f"--signature-policy={policy}"]
-        # Whatever its flags say, buildah keeps a cache in /var/lib. With `chroot` it makes no cgroup or network.
-        own_cache = ["sh", "-ec", 'mount -t tmpfs tmpfs /var/lib; exec "$@"', "sh"]
-        env = {"BUILDAH_ISOLATION": "chroot", "TMPDIR": str(self._scratch)}
+        settings = self._scratch / "containers.conf"  # With `chroot` it makes no network, but still wants netavark.
+        settings.write_text(f'[engine]\nhelper_binaries_dir = ["{program("netavark").parent}"]\n')
+        env = {"BUILDAH_ISOLATION": "chroot", "CONTAINERS_CONF": str(settings), "TMPDIR": str(self._scratch)}
         with log.open("wb") as output:
             try:
                 status = run_isolated(
-                    [*own_cache, *command, *arguments], timeout=_BUILD_SECONDS, env=env, host_network=True, output=output
+                    [*_WITH_OWN_STATE, *command, *arguments],
+                    timeout=_BUILD_SECONDS,
+                    env=env,
+                    host_network=True,
+                    output=output,
                 )
             except subprocess.TimeoutExpired as error:
                 raise SandboxError(f"buildah did not end within {_BUILD_SECONDS} s:\n{log.read_text()}") from error
@@ -122,6 +142,12 @@ class Builder:
 
 def archive(folder: Path, image: str) -> Path:
     return folder / f"{image.replace(':', '-')}.tar"
+
+
+def _own_limits() -> list[str]:
+    """Flags that keep buildah from raising these limits, which root may not do everywhere."""
+    limits = {"nofile": resource.RLIMIT_NOFILE, "nproc": resource.RLIMIT_NPROC}
+    return ["--ulimit={}={}:{}".format(name, *resource.getrlimit(limit)) for name, limit in limits.items()]
 
 
 def _inside(root: Path, path: Path) -> Path:

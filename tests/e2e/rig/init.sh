@@ -15,7 +15,7 @@ pretend() {
 }
 
 echo "$1" >/proc/sys/kernel/hostname
-mount -t tmpfs -o mode=755 tmpfs /run
+mount -n -t tmpfs -o mode=755 tmpfs /run
 mount --bind "$2/lib" /var/lib
 mount --bind "$2/log" /var/log
 read_only /

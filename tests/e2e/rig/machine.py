@@ -86,8 +86,8 @@ class Machine:
     def is_on(self) -> bool:
         return self._unshare is not None
 
-    def boot(self, *archives: Path) -> None:
-        """Start it with a new boot ID, and import these images. Its node becomes Ready a little later."""
+    def boot(self, *, kubelet: bool = True) -> None:
+        """Start it with a new boot ID. Its node becomes Ready a little later."""
         assert not self.is_on, f"{self.name} is on already"
         init = ["sh", str(Path(__file__).with_name("init.sh")), self.name, str(self.folder)]
         unshare = self._cluster.run(f"{self.name}-init", [*UNSHARE, "--net", "--uts", "--ipc", *init])
@@ -108,9 +108,18 @@ class Machine:
             return "containerd successfully booted" in containerd.logs()
 
         wait_for(listens, f"containerd on {self.name}", timeout=60)
-        for archive in archives:
-            self._ctr("images", "import", str(archive))
-        self._kubelet = self._start("kubelet", *self._kubelet_flags)
+        if kubelet:
+            self._kubelet = self._start("kubelet", *self._kubelet_flags)
+
+    def import_image(self, archive: Path) -> None:
+        self._ctr("images", "import", str(archive))
+
+    def copy_images(self, source: "Machine") -> None:
+        """Much faster than importing them. Both machines must be off, and must never have run a container."""
+        theirs, ours = source.folder / "lib/containerd", self.folder / "lib/containerd"
+        run("cp", "--archive", "--link", theirs, ours)
+        for database in theirs.glob("*/*.db"):  # The only files that containerd changes in place.
+            run("cp", "--remove-destination", database, ours / database.relative_to(theirs))
 
     def power_off(self) -> None:
         """End every process at once. The cable goes first, so that no peer hears a connection close."""

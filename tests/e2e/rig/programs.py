@@ -11,12 +11,13 @@ from kubesandbox.binaries import cached_package, conda_package, kubernetes_versi
 from kubesandbox.errors import SandboxError
 from tests.e2e.rig.host import run
 
-_PINNED = {"buildah": "BUILDAH", "crun": "CRUN"}
+_PINNED = {"buildah": "1.43.0", "crun": "1.27"}
 # Each is in the version of the host's release, which matches the host's C library.
 _IN_DEBIAN = {
     "busybox": ("busybox-static", "bin/busybox"),
     "containerd": ("containerd", "bin/containerd"),
     "ctr": ("containerd", "bin/ctr"),
+    "netavark": ("netavark", "lib/podman/netavark"),
     "ptp": ("containernetworking-plugins", "lib/cni/ptp"),
 }
 NAMES = ("kubelet", *_PINNED, *_IN_DEBIAN)
