@@ -3,6 +3,9 @@
 from tests.sim.mutation import Edit, Mutant, Scripted, Swap
 
 _WATCH = "kubeloop.watch:Watch."
+_ELECTION = "kubeloop.election:Election."
+_FORWARDER = "kubeloop.forwarding:Forwarder."
+_POOL = "kubeloop.pool:Pool."
 
 MUTANTS = {
     "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
@@ -35,6 +38,93 @@ SCRIPTED_MUTANTS = {
         "hooks/test_plugin.py",
         "a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began",
         Edit("hooks.plugin:PluginHook.review", "deadline.reschedule(0)", "pass"),
+    ),
+    # An election that moves to another namespace.
+    "home-lease-is-won": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_upgrade_waits_for_the_old_leader_to_go",
+        Edit(_FORWARDER + "confirm", "not home.is_free_for(self._marker)", "False"),
+    ),
+    "home-lease-lasts": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_old_standby_does_not_lead_when_the_webhook_returns",
+        Swap("kubeloop.forwarding._FOREVER", 600),
+    ),
+    "home-lease-is-read-at-each-renewal": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_leader_that_cannot_undo_a_notice_stops_before_it_runs_out",
+        Edit(_ELECTION + "_try_acquire_or_renew", "if self._forwarder and", "if read_first and self._forwarder and"),
+    ),
+    "deleted-home-lease": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_deleted_home_lease_is_forwarded_again",
+        Edit(_FORWARDER + "confirm", " and home.exists", ""),
+    ),
+    "notice-is-the-leaders-duration": Scripted(
+        "kubeloop/test_forwarding.py",
+        "the_notice_outlasts_a_leader_with_a_longer_deadline",
+        Edit("kubeloop.forwarding:give_notice", "forward.notice_seconds", "15"),
+    ),
+    "notice-before-offer": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_offer_that_lands_late_makes_no_second_leader",
+        Edit(_FORWARDER + "offer_back", "await give_notice(home)", "pass"),
+    ),
+    "no-offer-past-a-new-leader": Scripted(
+        "kubeloop/test_forwarding.py",
+        "an_offer_that_lands_late_makes_no_second_leader",
+        Edit(_FORWARDER + "offer_back", "await moved.is_taken_within(0)", "False"),
+    ),
+    "refused-offer-is-withdrawn": Scripted(
+        "kubeloop/test_forwarding.py",
+        "a_replica_that_starts_under_the_webhook_leads",
+        Edit(_FORWARDER + "offer_back", "await home.claim(self._marker, self._seconds)", "pass"),
+    ),
+    # An API server that has lost etcd.
+    "watch-connection-is-checked": Scripted(
+        "kubeloop/test_sick_server.py",
+        "watches_leave_a_sick_server",
+        Edit(_POOL + "_take_checked", "while self._probe and self._can_check:", "while False:"),
+    ),
+    "wary-after-a-failure": Scripted(
+        "kubeloop/test_sick_server.py",
+        "after_one_failure_no_request_goes_to_the_sick_server",
+        Edit(_POOL + "send", "self._is_wary", "False"),
+    ),
+    "sick-connection-is-dropped": Scripted(
+        "kubeloop/test_sick_server.py",
+        "the_lease_leaves_a_sick_server",
+        Edit(_POOL + "_send_and_keep", "if _is_sick(response):", "if False:"),
+    ),
+    "checks-ride-on-the-election": Scripted(
+        "kubeloop/test_sick_server.py",
+        "checks_cost_an_idle_replica_a_few_requests_a_minute",
+        Edit(_POOL + "_send_reserved", "if self._spare and", "if False and"),
+    ),
+    "slow-is-not-sick": Scripted(
+        "kubeloop/test_sick_server.py",
+        "an_overload_breaks_no_watch_and_moves_no_lease",
+        Edit(_POOL + "_send_and_keep", "if request.reserved:", "if False:"),
+    ),
+    "blind-leader-hands-over": Scripted(
+        "kubeloop/test_sick_server.py",
+        "a_leader_whose_watches_find_no_healthy_server_hands_over",
+        Swap("kubeloop.freshness.STALE_SECONDS", 1000),
+    ),
+    "standby-shows-that-it-sees": Scripted(
+        "kubeloop/test_sick_server.py",
+        "the_lease_stays_when_every_replica_is_blind",
+        Edit("kubeloop.freshness:Freshness.is_fresher_than", "each.current_at <= asked_at", "False"),
+    ),
+    "rest-after-a-handover": Scripted(
+        "kubeloop/test_sick_server.py",
+        "blindness_that_follows_the_leader_moves_the_lease_about_once_a_minute_at_most",
+        Swap("kubeloop.handover._REST_SECONDS", 0),
+    ),
+    "work-stops-before-a-handover": Scripted(
+        "kubeloop/test_sick_server.py",
+        "a_leader_whose_watches_find_no_healthy_server_hands_over",
+        Edit(_ELECTION + "_try_acquire_or_renew", "if self.is_leading():", "if False:"),
     ),
     # Tries that never reach a hook.
     "plugin-threads": Scripted(
@@ -86,7 +176,7 @@ SCRIPTED_MUTANTS = {
     "restored-lease": Scripted(
         "kubeloop/test_restore.py",
         "a_standby_whom_the_restored_lease_names_waits_for_the_leader_to_stop",
-        Edit("kubeloop.election:Election._send", "answer.version < self._lease.version", "False"),
+        Edit("kubeloop.leaselock:LeaseLock._send", "answer.version < self._lease.version", "False"),
     ),
     "deep-objects": Scripted(
         "kubeloop/test_nesting.py",
