@@ -32,7 +32,7 @@ def unpack_old_release(folder: Path) -> None:
         host.run("git", "-c", f"safe.directory={ROOT}", "archive", f"--output={archive}", OLD_COMMIT, cwd=ROOT)
     except SandboxError as error:
         raise SandboxError(
-            f"the upgrade test needs commit {OLD_COMMIT}; if this clone is shallow, run `git fetch --unshallow` ({error})"
+            f"the tests need commit {OLD_COMMIT}; if this clone is shallow, run `git fetch --unshallow` ({error})"
         ) from error
     host.run("tar", "--extract", f"--file={archive}", f"--directory={folder}")
 

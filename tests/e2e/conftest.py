@@ -15,9 +15,9 @@ _open_clusters = []
 
 
 @contextmanager
-def open_cluster(*images, machines=4):
-    cluster = MachineCluster(machines=machines, archives=[archive(prepared(), each) for each in (BUSYBOX, *images)])
-    with cluster:
+def open_cluster(*images, machines=4, **options):
+    archives = [archive(prepared(), each) for each in (BUSYBOX, *images)]
+    with MachineCluster(machines=machines, archives=archives, failure_logs=LOGS / "start", **options) as cluster:
         _open_clusters.append(cluster)
         try:
             yield cluster

@@ -21,10 +21,11 @@ SHORT_GRACE = "--node-monitor-grace-period=15s"
 
 @dataclass
 class Install:
-    """Both controllers, in one namespace."""
+    """Our controllers, in one namespace."""
 
     cluster: MachineCluster
     namespace: str
+    controllers: tuple[str, ...] = CONTROLLERS
 
     def apply_folders(self, source=ROOT, image=IMAGE):
         """Each controller's kustomize folder in `source`, through an overlay of its own."""
@@ -71,10 +72,10 @@ class Install:
             ]
             return states == [("True", image)] * wanted and self.leader(controller)
 
-        wait_for(lambda: all(map(is_ready, CONTROLLERS)), f"every replica of {image}", timeout=timeout, interval=0.5)
+        wait_for(lambda: all(map(is_ready, self.controllers)), f"every replica of {image}", timeout=timeout, interval=0.5)
 
     def machine_without_leader(self):
-        leading = {self.leader(controller)["spec"]["nodeName"] for controller in CONTROLLERS}
+        leading = {self.leader(controller)["spec"]["nodeName"] for controller in self.controllers}
         return next(machine for name, machine in self.cluster.machines.items() if name not in leading)
 
     def account(self, controller):
@@ -82,8 +83,9 @@ class Install:
 
     def refused_requests(self):
         """Of our accounts. RBAC refuses with 403, and an admission policy by default with 422."""
-        requests = [each for controller in CONTROLLERS for each in self.cluster.audit(user=self.account(controller))]
-        assert {each.user for each in requests if each.pod} == set(map(self.account, CONTROLLERS))
+        accounts = set(map(self.account, self.controllers))
+        requests = [each for each in self.cluster.audit() if each.user in accounts]
+        assert {each.user for each in requests if each.pod} == accounts
         return [each for each in requests if each.code in (403, 422)]
 
     def check(self):

@@ -33,12 +33,15 @@ class MachineCluster(Cluster):
     """`worker-1` and so on, in three zones, each with these images. The built-in tainter and evictor are off.
 
     One can be open at a time. Its nodes keep `not-ready:NoSchedule` until a node lifecycle controller runs.
+    If its nodes do not come up, their logs go to `failure_logs`.
     """
 
-    def __init__(self, *, machines: int, archives: Sequence[Path]) -> None:
+    def __init__(self, *, machines: int, archives: Sequence[Path], failure_logs: Path, network_plugin: bool = True) -> None:
         super().__init__(audit=True, audit_policy=_AUDIT_POLICY, apiserver_flags=_APISERVER_FLAGS, serves_pods=True)
         self._count = machines
         self._archives = archives
+        self._failure_logs = failure_logs
+        self._network_plugin = network_plugin
         self.machines: dict[str, Machine] = {}
 
     def _open(self) -> None:
@@ -50,10 +53,19 @@ class MachineCluster(Cluster):
             name, zone = f"worker-{number}", _ZONES[(number - 1) % len(_ZONES)]
             self.machines[name] = Machine(self, name, Link(number), {objects.ZONE_LABEL: zone})
         self._cleanup.callback(self._power_off)
+        try:
+            self._start_machines()
+        except (SandboxError, TimeoutError) as error:
+            self.save_logs(self._failure_logs)
+            raise SandboxError(f"{error}; the logs are in {self._failure_logs}") from error
+
+    def _start_machines(self) -> None:
         self._load_images()
         for machine in self.machines.values():
+            if self._network_plugin:
+                machine.install_network_plugin()
             machine.boot()
-        wait_for(self._is_ready, "every node to be Ready", timeout=120, interval=0.5)
+        wait_for(self._is_ready, "every node to report", timeout=120, interval=0.5)
 
     def save_logs(self, folder: Path) -> None:
         """Copy the logs of every process and remaining container, the audit log and the objects."""
@@ -78,10 +90,9 @@ class MachineCluster(Cluster):
             machine.copy_images(first)
 
     def _is_ready(self) -> bool:
-        for process in self.processes:
-            process.require_running()
-        ready = [node for node in self.api.items("nodes") if objects.status_of(node, "Ready") == "True"]
-        return len(ready) == self._count and self.api.find("serviceaccounts", "default") is not None
+        statuses = [objects.status_of(node, "Ready") for node in self.api.items("nodes")]
+        has_account = self.api.find("serviceaccounts", "default") is not None
+        return has_account and statuses == [str(self._network_plugin)] * self._count
 
     def _power_off(self) -> None:
         for machine in self.machines.values():

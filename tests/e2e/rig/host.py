@@ -98,15 +98,16 @@ def run_isolated(
         try:
             return unshare.wait(timeout)
         finally:
-            if unshare.poll() is None and not kill_children(unshare.pid):
-                unshare.kill()
+            if unshare.poll() is None:
+                kill_with_child(unshare.pid)
 
 
-def kill_children(pid: int) -> bool:
-    """Kill what `unshare` or `nsenter` has started, if anything. Unlike killing it, this lets us wait for the end."""
+def kill_with_child(pid: int) -> None:
+    """Kill an `unshare` or `nsenter` and what it started, and wait until that has ended."""
     with suppress(psutil.NoSuchProcess):
-        children = psutil.Process(pid).children()
-        for child in children:
-            child.kill()
-        return bool(children)
-    return False
+        parent = psutil.Process(pid)
+        children = parent.children()
+        for process in (parent, *children):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(children, timeout=30)

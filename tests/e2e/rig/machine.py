@@ -9,7 +9,7 @@ import psutil
 from kubesandbox.cluster import Cluster
 from kubesandbox.processes import Process
 from kubesandbox.waiting import wait_for
-from tests.e2e.rig.host import UNSHARE, kill_children, run
+from tests.e2e.rig.host import UNSHARE, kill_with_child, run
 from tests.e2e.rig.images import BUSYBOX
 from tests.e2e.rig.network import Link
 from tests.e2e.rig.programs import program
@@ -125,7 +125,7 @@ class Machine:
         """End every process at once. The cable goes first, so that no peer hears a connection close."""
         assert self._unshare, f"{self.name} is off already"
         self.link.unplug()
-        kill_children(self._unshare.pid)
+        kill_with_child(self._unshare.pid)
         self._unshare.wait()
         self._unshare = None
 
@@ -138,9 +138,17 @@ class Machine:
 
     def restart_kubelet(self) -> None:
         """Kill the kubelet and start another. The containers run on."""
-        kill_children(self._kubelet.pid)
+        kill_with_child(self._kubelet.pid)
         self._kubelet.wait()
         self._kubelet = self._start("kubelet", *self._kubelet_flags)
+
+    def install_network_plugin(self) -> None:
+        """Until then its node is not Ready, and runs only pods on the host's network."""
+        addresses = {"subnet": self.link.pod_range, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": "/run/cni"}
+        plugin = {"type": "ptp", "ipam": {"type": "host-local", **addresses}}
+        (self.folder / "cni/pods.conflist").write_text(
+            json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]})
+        )
 
     def run(self, *command: str | Path) -> str:
         """The output of a command on this machine, also while it is cut off."""
@@ -172,8 +180,3 @@ class Machine:
         )
         (self.folder / "crun").write_text(f'#!/bin/sh\nexec "{program("crun")}" --cgroup-manager=disabled "$@"\n')
         (self.folder / "crun").chmod(0o755)
-        addresses = {"subnet": self.link.pod_range, "routes": [{"dst": "0.0.0.0/0"}], "dataDir": "/run/cni"}
-        plugin = {"type": "ptp", "ipam": {"type": "host-local", **addresses}}
-        (self.folder / "cni/pods.conflist").write_text(
-            json.dumps({"cniVersion": "0.4.0", "name": "pods", "plugins": [plugin]})
-        )
