@@ -1,12 +1,14 @@
 """Moving the election from the namespace `home` to kube-system, and back. Any two leaders at once fail the test."""
 
 import copy
+import itertools
 
 import pytest
 
 from kubeloop.election import Timing
 from kubeloop.errors import ApiError
 from kubeloop.report import find_leader
+from kubesandbox import objects
 from tests.kubeloop.support import Scribe
 
 
@@ -241,3 +243,18 @@ def test_a_reader_without_rights_in_kube_system_goes_by_a_recent_report_and_does
     sim.advance(100)
     with pytest.raises(ApiError, match="403"):
         sim.run(find_leader(api, "scribe", "home"))
+
+
+def test_a_webhook_that_hangs_delays_neither_the_taint_nor_the_eviction(sim):
+    for name in "abc":
+        sim.kubelets.add(name)
+        sim.add_pod(f"on-{name}", name, tolerations=[objects.toleration(objects.UNREACHABLE, 1)])
+    sim.start_node_lifecycle(namespace="nodes", lease_namespace="kube-system")
+    sim.start_taint_manager(namespace="home", lease_namespace="kube-system")
+    sim.advance(100)
+    for namespace, verb in itertools.product(("nodes", "home"), ("create", "update")):
+        sim.inject(500, delay=30, namespace=namespace, verb=verb)
+    sim.inject(500, delay=30, resource="events")
+    sim.kubelets.fail("a")
+    sim.advance(57)
+    assert sim.surviving_pods() == {"on-b", "on-c"}
