@@ -50,6 +50,8 @@ class Election:
         self._handover = Handover(api, self._lock, identity)
         self._lock.on_changed = self._lease_changed
         self._leads_until = -math.inf
+        self._may_hold = False
+        """Whether we have sent a claim since we last saw another holder. It may have landed without an answer."""
         self._last_logged_error = ""
         self._was_unavailable = False
         """Whether an attempt got no response, a 429 or a 5xx since the Lease last changed or an outage last ended."""
@@ -72,7 +74,9 @@ class Election:
         while self.is_leading():
             try:
                 async with asyncio.timeout_at(self._leads_until):
-                    await asyncio.sleep(self._period() if renewed else self._timing.retry_period / 4)
+                    pause = self._period() if renewed else self._timing.retry_period / 4
+                    # After a slow renewal, leave most of the remaining time for the next.
+                    await asyncio.sleep(min(pause, max((self._leads_until - self._now()) / 4, pause / 4)))
                     renewed = self.is_leading() and await self._try_acquire_or_renew(read_first=not renewed)
             except TimeoutError:
                 break
@@ -81,20 +85,33 @@ class Election:
     async def release(self) -> None:
         """Give up the Lease, so that a standby takes over at once. Call it only when all work has stopped."""
         self._leads_until = -math.inf
-        lock = self._lock
-        if lock.spec.holder_identity != self._identity:
+        if self._lock.spec.holder_identity != self._identity and not self._may_hold:
             return
         try:
             async with asyncio.timeout(_RELEASE_SECONDS):
-                await lock.read()  # A cancelled renewal may still have changed the resourceVersion.
-                if lock.spec.holder_identity != self._identity:
+                if not await self._give_up():
                     return
-                await lock.release()
         except (ApiError, TimeoutError) as error:
             log.warning("cannot release the Lease, so it will expire", cause=str(error) or "timed out")
             return
         if self._forwarder:
             await self._forwarder.offer_back(min(1.2 * self._timing.retry_period + 0.5, _LONGEST_OFFER_SECONDS))
+
+    async def _give_up(self, tries: int = 2) -> bool:
+        """False if another replica holds the Lease.
+
+        A claim that we cancelled may still be on its way. So even a free Lease is written, which makes that claim fail.
+        """
+        await self._lock.read()
+        if self._lock.spec.holder_identity not in ("", self._identity):
+            return False
+        try:
+            await self._lock.release()
+        except ApiError as error:
+            if error.status != 409 or tries == 1:
+                raise
+            return await self._give_up(tries - 1)
+        return True
 
     def _period(self) -> float:
         return self._timing.retry_period / (4 if self._handover.is_under_way else 1)
@@ -105,7 +122,7 @@ class Election:
             if read_first:
                 await lock.read()
             if not lock.is_free_for(self._identity):
-                self._leads_until = -math.inf
+                self._leads_until, self._may_hold = -math.inf, False
                 await give_notice(lock)
                 await self._handover.volunteer()
                 return False
@@ -115,9 +132,8 @@ class Election:
                 else:
                     await self._handover.pass_to(successor, self._lease_seconds)
                 return False
-            sent = self._now()
-            await lock.claim(self._identity, self._lease_seconds, self._handover.annotations())
-            if self._forwarder and not await self._forwarder.confirm():
+            sent, self._may_hold = self._now(), True
+            if not await self._claim():
                 self._leads_until = -math.inf
                 return False
         except ApiError as error:
@@ -130,6 +146,19 @@ class Election:
         self._leads_until = sent + self._timing.renew_deadline
         self._last_logged_error = ""
         return self.is_leading()
+
+    async def _claim(self) -> bool:
+        """Take or renew the Lease. False if the election has moved and the home Lease is not forwarded to us."""
+        claim = self._lock.claim(self._identity, self._lease_seconds, self._handover.annotations())
+        if self._forwarder is None or not (self._lock.exists and self._lock.spec.holder_identity == self._identity):
+            await claim
+            return self._forwarder is None or await self._forwarder.confirm()
+        # We hold the moved Lease already. One request after the other would halve the latency that we can outlast.
+        claimed, confirmed = await asyncio.gather(claim, self._forwarder.confirm(), return_exceptions=True)
+        for result in (claimed, confirmed):
+            if isinstance(result, BaseException):
+                raise result
+        return confirmed is True
 
     def _lease_changed(self, unchanged_seconds: float) -> None:
         if self._was_unavailable:

@@ -95,7 +95,7 @@ class Forwarder:
         """
         home, moved = self._home, self._moved
         try:
-            if home.spec.holder_identity != self._marker or await moved.is_taken_within(wait_seconds):
+            if await moved.is_taken_within(wait_seconds):
                 return
             await home.read()
             if home.spec.holder_identity != self._marker:

@@ -104,7 +104,8 @@ class LeaseLock:
         )
 
     async def release(self) -> None:
-        await self.change(holder_identity="", lease_duration_seconds=1)
+        stamp = micro_timestamp(self._api.clock.wall())
+        await self.change(holder_identity="", lease_duration_seconds=1, renew_time=stamp)
 
     async def change(self, annotations: Mapping[str, str] | None = None, **fields: object) -> None:
         """Write the Lease with these annotations, and these fields of its spec, replaced. An empty one is removed."""

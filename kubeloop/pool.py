@@ -2,8 +2,9 @@
 
 Behind a load balancer, each connection stays with one API server. One that has lost etcd goes on serving watches from
 its frozen cache, bookmarks included, and that looks just like a quiet cluster. So a watch starts only on a connection
-that has just been "checked": it has carried a request that needs etcd. The election's requests do most of that, by
-taking turns on a spare connection. Otherwise a probe does, which is a read of our Lease.
+that has just been "checked": it has carried a request that needs etcd. The election's reads do most of that, by
+taking turns on a spare connection. Otherwise a probe does, which is a read of our Lease. While all servers are slow a
+check proves nothing, and each watch starts on a new connection instead.
 
 Other requests show a sick server by failing. For some minutes after that, they use checked connections too.
 """
@@ -72,7 +73,12 @@ class Pool:
 
     @contextlib.asynccontextmanager
     async def stream(self, request: Request) -> AsyncIterator[AsyncIterator[bytes]]:
-        connection = await self._take_checked()
+        if self._probe and not self._can_check and self._spare:
+            # Without a check, the spare may be the very connection that keeps this watch blind. Try a new one.
+            await self._close(self._spare.pop())
+            connection = self._connect()
+        else:
+            connection = await self._take_checked()
         async with self._closing_on_error(connection), connection.session.stream(request) as chunks:
             yield chunks
         self._spare.append(connection)
@@ -87,9 +93,9 @@ class Pool:
         return self._probe is not None and self._latency <= _SLOW_SECONDS and self._reserved_failures < 2
 
     async def _send_reserved(self, request: Request) -> Response:
-        # A sick spare delays the request, so none is tried after the first. Sending the request again is safe, since
-        # each write to a Lease is conditional.
-        is_quick = self._can_check and self._latency < _SLOW_SECONDS / 4
+        # A sick spare delays the request, so none is tried after the first. A write is never risked: one that we gave up
+        # on may still land, and the conflict that follows could cost the Lease.
+        is_quick = request.method == "GET" and self._can_check and self._latency < _SLOW_SECONDS / 4
         if self._spare and is_quick and not self._is_wary and not self._checked_within(_CHECK_LASTS_SECONDS / 2):
             with contextlib.suppress(ApiError):
                 return await self._check(self._spare.pop(), request)

@@ -72,7 +72,9 @@ class Install:
             ]
             return states == [("True", image)] * wanted and self.leader(controller)
 
-        wait_for(lambda: all(map(is_ready, self.controllers)), f"every replica of {image}", timeout=timeout, interval=0.5)
+        wait_for(
+            lambda: all(map(is_ready, self.controllers)), f"every replica of {image}", timeout=timeout, interval=0.5
+        )
 
     def machine_without_leader(self):
         leading = {self.leader(controller)["spec"]["nodeName"] for controller in self.controllers}

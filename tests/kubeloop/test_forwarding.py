@@ -163,6 +163,20 @@ def test_a_rolling_update_to_an_old_release_needs_no_help(sim, old_release):
     assert second.task.done() and holders(sim)["home", "scribe"] == "old"
 
 
+@pytest.mark.parametrize(("namespace", "verb"), [("kube-system", "update"), ("home", "get")])
+def test_a_standby_that_is_stopped_while_it_takes_over_still_offers_the_lease_back(sim, old_release, namespace, verb):
+    first, second = start(sim, "first"), start(sim, "second")
+    old = start(sim, "old", None)
+    request = {"user": "second", "resource": "leases", "namespace": namespace, "verb": verb}
+    before = len(sim.requests(**request))
+    sim.inject(delay=0.3, **request)
+    first.stop()
+    sim.until(lambda: len(sim.requests(**request)) > before)
+    sim.advance(0.28)
+    second.stop()
+    sim.until(lambda: old.is_leading, within=30)
+
+
 @pytest.mark.parametrize("delayed", ["update", "get"])
 def test_an_offer_that_lands_late_makes_no_second_leader(sim, old_release, delayed):
     last, old = start(sim, "last"), start(sim, "old", None)

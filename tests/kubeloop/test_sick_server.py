@@ -13,6 +13,8 @@ from kubeloop.pool import Pool
 from kubeloop.wire import Response, resource_path
 from tests.kubeloop.support import Scribe, parse
 
+MOVED = {"namespace": "home", "lease_namespace": "kube-system"}
+
 
 class Session:
     """A connection. If its server is sick, requests fail, and watches end on time but deliver nothing."""
@@ -217,22 +219,35 @@ def test_blindness_that_follows_the_leader_moves_the_lease_about_once_a_minute_a
     assert 2 <= transitions(sim) <= 2 * 600 / 60
 
 
-def test_an_overload_breaks_no_watch_and_moves_no_lease(sim):
-    leader, _ = start(sim, "leader"), start(sim, "standby")
+def test_a_leader_leaves_a_sick_server_while_the_healthy_ones_are_slow(sim):
+    replicas = start(sim, "leader", **MOVED), start(sim, "standby", **MOVED)
+    sim.inject(delay=1.2, resource="leases")
     sim.advance(20)
-    sim.inject(delay=2)
+    replicas[0].balancer.sicken(is_not_lease, new_ones=[False])
+    add_everywhere(sim, "new")
+    sim.until(lambda: any(each.is_leading and sees(each, "new") for each in replicas), within=30)
+
+
+@pytest.mark.parametrize("seconds", [2, 3])
+@pytest.mark.parametrize("options", [{}, MOVED], ids=["home", "moved"])
+def test_an_overload_breaks_no_watch_and_moves_no_lease(sim, options, seconds):
+    leader, _ = start(sim, "leader", **options), start(sim, "standby", **options)
+    sim.advance(20)
+    sim.inject(delay=seconds)
     sim.advance(20)
     lists = len(sim.requests(verb="list"))
     sim.advance(300)
     assert leader.is_leading and leader.controller.times_led == 1
     assert len(sim.requests(verb="list")) == lists
     add_everywhere(sim, "new")
-    sim.until(lambda: sees(leader, "new"), within=3)
+    sim.until(lambda: sees(leader, "new"), within=seconds + 1)
 
 
-def test_checks_cost_an_idle_replica_a_few_requests_a_minute(sim):
-    leader = start(sim, "leader")
-    sim.advance(600)
-    assert len(sim.requests(verb="get", resource="leases")) <= 5 * 10
+@pytest.mark.parametrize(("options", "reads"), [({}, 12), (MOVED, 30 + 5)], ids=["home", "moved"])
+def test_checks_cost_an_idle_replica_a_few_requests_a_minute(sim, options, reads):
+    """A moved election reads the home Lease 30 times a minute anyway. Otherwise each of three watches needs four."""
+    leader = start(sim, "leader", **options)
+    sim.advance(605)
+    assert len([each for each in sim.requests(verb="get", resource="leases") if each.at > 5]) <= reads * 10
     assert len(leader.balancer.sessions) <= 8
     assert not [line for line in sim.logs if line.level != "INFO"]

@@ -8,8 +8,8 @@ _FORWARDER = "kubeloop.forwarding:Forwarder."
 _POOL = "kubeloop.pool:Pool."
 
 MUTANTS = {
-    "clock-calibration": Mutant(92, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
-    "write-guard": Mutant(7, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
+    "clock-calibration": Mutant(2, "early", Swap("kubeloop.clock.Clock.calibrate", lambda *_, **__: None)),
+    "write-guard": Mutant(277, "not-leader", Edit("kubeloop.api:Api.write", "not self.may_write()", "False")),
     "newer-is-no-restore": Mutant(0, "exception", Edit(_WATCH + "pages", " and found <= reached", "")),
 }
 
@@ -53,7 +53,7 @@ SCRIPTED_MUTANTS = {
     "home-lease-is-read-at-each-renewal": Scripted(
         "kubeloop/test_forwarding.py",
         "a_leader_that_cannot_undo_a_notice_stops_before_it_runs_out",
-        Edit(_ELECTION + "_try_acquire_or_renew", "if self._forwarder and", "if read_first and self._forwarder and"),
+        Edit(_ELECTION + "_claim", "self._forwarder.confirm(), return_", "asyncio.sleep(0, True), return_"),
     ),
     "deleted-home-lease": Scripted(
         "kubeloop/test_forwarding.py",

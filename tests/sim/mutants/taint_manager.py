@@ -36,7 +36,7 @@ _UNCONDITIONAL_DELETE = Edit(
 MUTANTS = {
     "node-reread": Mutant(253, _UNDUE, Swap("taintmanager.eviction.livecheck._is_current", lambda cached, live: True)),
     "policy-reread": Mutant(
-        93,
+        165,
         "held early unapproved",
         Edit("taintmanager.eviction.livecheck:LiveCheck.confirm", "informer.in_force != live_policies", "False"),
     ),
@@ -65,7 +65,7 @@ MUTANTS = {
         Edit("taintmanager.rules.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
     "retries": Mutant(
-        24, "missed", Edit("taintmanager.state:PodState.note_requeue", "retry_at = now +", "retry_at = 1e9 +")
+        42, "missed", Edit("taintmanager.state:PodState.note_requeue", "retry_at = now +", "retry_at = 1e9 +")
     ),
     "history-replay": Mutant(
         601, "early", Swap("taintmanager.checkpoint.checkpointer.find_interrupted", _nothing_interrupted)
@@ -74,7 +74,7 @@ MUTANTS = {
         92, "early", Edit("taintmanager.rules.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        3781,
+        1783,
         "early",
         Edit("taintmanager.rules.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.cache:Cache._node_changed", "self._set_clocks(old.name, None)", "pass"),
@@ -92,7 +92,9 @@ MUTANTS = {
         0, "wrong-toleration", Edit("taintmanager.rules.tolerations:placeholder", '"NoExecute", 0', '"NoExecute", 1')
     ),
     "later-toleration-counts": Mutant(
-        0, _UNDUE, Edit("taintmanager.rules.tolerations:allowance", "found = Allowance(0, t", "return Allowance(0, t")
+        4950,
+        _UNDUE,
+        Edit("taintmanager.rules.tolerations:allowance", "found = Allowance(0, t", "return Allowance(0, t"),
     ),
     # The brake.
     "few-fast-nodes": Mutant(
@@ -104,7 +106,7 @@ MUTANTS = {
     "full-speed": Mutant(125, "late", Swap("taintmanager.eviction.brake.Brake.allows_full_speed", lambda *_: False)),
     # Who counts in a group.
     "group-selector": Mutant(
-        28, "quorum", Edit("taintmanager.review.groups:Group.has", " and selects(self.selector, pod.labels)", "")
+        82, "quorum", Edit("taintmanager.review.groups:Group.has", " and selects(self.selector, pod.labels)", "")
     ),
     "several-group-labels": Mutant(
         46,
@@ -120,9 +122,9 @@ MUTANTS = {
     # Policies that are lost, unreadable, or not meant for the pod.
     "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
-        138, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
+        264, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
     ),
-    "stored-policies": Mutant(30, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
+    "stored-policies": Mutant(84, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
     "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
     "deleted-policy-releases": Mutant(57, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
     "unknown-fields": Mutant(
@@ -151,31 +153,31 @@ MUTANTS = {
     ),
     "zonal-disks": Mutant(213, "late missed", Swap("taintmanager.rules.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
-    "unreached-try": Mutant(34, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
-    "hook-known-down": Mutant(251, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
+    "unreached-try": Mutant(574, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
+    "hook-known-down": Mutant(305, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rules.failures._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        520,
+        646,
         "unapproved",
         Edit("taintmanager.rules.failures:Outage.after_failure", "began_at < self.round_ended_at", "False"),
     ),
     "outage-of-several-pods": Mutant(
-        610, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
+        2410, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
-        178,
+        142,
         "unapproved",
         Edit("taintmanager.review.clients:HookClient.note_answer", "self.outage = Outage(", "Outage("),
     ),
     "veto-outlasts-outage": Mutant(
-        1348,
+        1042,
         "unapproved",
         Edit("taintmanager.rules.failures:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
     # Busy pods and admission webhooks.
     "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction.evictor._CONFLICTS", 10**9)),
     "repeat-after-conflict": Mutant(
-        355, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
+        301, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
         101, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
@@ -191,7 +193,7 @@ MUTANTS = {
         15, "exception", Edit("taintmanager.eviction.writes:delete_dry_run", '{"dryRun": "All"}', "{}")
     ),
     # Asking again.
-    "change-ends-veto": Mutant(173, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
+    "change-ends-veto": Mutant(227, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
     "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.state._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
         137,
