@@ -97,13 +97,23 @@ def test_the_built_in_keeps_unlabelled_pods_and_we_decide_the_others_until_they_
 def test_the_admission_guard_holds_where_all_controllers_are_one_user_and_stops_none_of_their_other_work(cluster):
     install_admission_guard(cluster)
     cluster.add_node("a")
-    cluster.add_pod("managed", "a", labels=MANAGED)
-    cluster.add_pod("unlabelled", "a")
     cluster.add_pod("marked-by-us", "b", labels=MANAGED)
     cluster.api.patch("pods", "marked-by-us", mark("DeletionByTaintManager"), subresource="status", kind="strategic")
     cluster.taint("a", BROKEN)  # First, since an older built-in evictor misses new taints without its tainter.
 
     cluster.start_controller_manager(BUILTIN_EVICTOR, user=SHARED_USER)
+
+    # That older evictor also misses a pod that it sees before the node, so offer it pods until it takes one.
+    offered = []
+
+    def evicts():
+        offered.append(cluster.add_pod(f"unlabelled-{len(offered)}", "a"))
+        return any(map(cluster.is_evicted, offered))
+
+    wait_for(evicts, "the built-in to evict an unlabelled pod", timeout=90, interval=0.5)
+    for pod in offered:
+        cluster.api.delete("pods", objects.name_of(pod), gracePeriodSeconds=0)
+    cluster.add_pod("managed", "a", labels=MANAGED)
 
     wait_refused(cluster, SHARED_USER, "managed")
     wait_survivors(cluster, "managed", "marked-by-us")
