@@ -57,8 +57,8 @@ class Install:
 
     def leader(self, controller):
         """The replica that last published the leader's report, if it is still there."""
-        published = self.cluster.api.find("configmaps", f"{controller}-status", self.namespace)
-        name = published and json.loads(published["data"]["report.json"])["identity"].rpartition("_")[0]
+        reports = self.cluster.audit(name=f"{controller}-status", is_write=True, succeeded=True)
+        name = reports[-1].pod if reports else None
         return next((pod for pod in self.replicas(controller) if objects.name_of(pod) == name), None)
 
     def wait_ready(self, image=IMAGE, timeout=180):
@@ -72,7 +72,9 @@ class Install:
             ]
             return states == [("True", image)] * wanted and self.leader(controller)
 
-        wait_for(lambda: all(map(is_ready, self.controllers)), f"every replica of {image}", timeout=timeout, interval=0.5)
+        wait_for(
+            lambda: all(map(is_ready, self.controllers)), f"every replica of {image}", timeout=timeout, interval=0.5
+        )
 
     def machine_without_leader(self):
         leading = {self.leader(controller)["spec"]["nodeName"] for controller in self.controllers}

@@ -36,7 +36,9 @@ class MachineCluster(Cluster):
     If its nodes do not come up, their logs go to `failure_logs`.
     """
 
-    def __init__(self, *, machines: int, archives: Sequence[Path], failure_logs: Path, network_plugin: bool = True) -> None:
+    def __init__(
+        self, *, machines: int, archives: Sequence[Path], failure_logs: Path, network_plugin: bool = True
+    ) -> None:
         super().__init__(audit=True, audit_policy=_AUDIT_POLICY, apiserver_flags=_APISERVER_FLAGS, serves_pods=True)
         self._count = machines
         self._archives = archives
