@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 
-.PHONY: demo test e2e lint setup compare simulate chaos bench scale soak wheel pins clean
+.PHONY: demo test e2e lint manifests setup compare simulate chaos bench scale soak wheel pins clean
 
 demo: setup
 	$(BIN)/taint-sandbox demo
@@ -18,10 +18,13 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/mypy --exclude /test_ tests/oracle tests/chaos tests/compare tests/e2e/rig
+	$(BIN)/mypy --exclude /test_ tests/oracle tests/chaos tests/compare tests/e2e/rig manifests/render.py
 	$(BIN)/lint-imports
 
 setup: $(READY)
+
+manifests: setup
+	$(BIN)/python -m manifests.render
 
 compare: setup
 	$(BIN)/python -m tests.compare $(ARGS)

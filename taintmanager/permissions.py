@@ -5,6 +5,8 @@ from taintmanager.checkpoint import configmaps as checkpoint
 from taintmanager.policy import lost
 from taintmanager.policy.matching import DEFINITION, DEFINITIONS, GROUP, RESOURCE
 
+[PATCH_PODS] = permissions("patch", "pods")
+
 
 def essential(namespace: str, *, dry_run: bool = False) -> list[Permission]:
     """Without these it refuses to start."""
@@ -30,7 +32,7 @@ def optional(namespace: str) -> dict[str, list[Permission]]:
             *permissions("update delete", "configmaps", namespace=namespace, name=checkpoint.NAMES[0]),
         ],
         "remembering policies": permissions("update", "configmaps", namespace=namespace, name=lost.CONFIG_MAP),
-        "keeping a held pod through a restart of its kubelet": permissions("patch", "pods"),
+        "keeping a held pod through a restart of its kubelet": [PATCH_PODS],
         "local storage": [*permissions("get", "persistentvolumeclaims"), *permissions("get", "persistentvolumes")],
         "namespace selectors": permissions("get list watch", "namespaces"),
         "hook credentials": permissions("get", "secrets", namespace=namespace),

@@ -103,3 +103,16 @@ def test_on_a_managed_cluster_it_finds_unlabelled_pods_a_way_round_the_guard_and
 
     cluster.api.delete("validatingadmissionpolicybindings", "taint-manager-fence")
     assert "is missing or not bound" in problems(findings(cluster))["built-in"]
+
+
+def test_it_finds_a_right_to_patch_pods_that_no_admission_policy_bounds(cluster):
+    apply(cluster, "manifests")
+    assert "bound that" not in problems(findings(cluster, f"--namespace={NAMESPACE}")).get("permissions", "")
+
+    cluster.kubectl("create", "clusterrole", "patcher", "--verb=patch", "--resource=pods")
+    cluster.kubectl(
+        "create", "clusterrolebinding", "patcher", "--clusterrole=patcher", f"--user={account('taint-manager')}"
+    )
+    cluster.kubectl("delete", "validatingadmissionpolicybindings", "--all")
+
+    assert "is not there to bound that" in problems(findings(cluster, f"--namespace={NAMESPACE}"))["permissions"]

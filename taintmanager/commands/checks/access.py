@@ -75,6 +75,13 @@ class Account(NamedTuple):
     """Its `--leader-elect-resource-namespace`, if its pod shows one."""
 
 
+_POD_WRITES = "taint-manager-pod-writes"
+
+
+class _Named(View, frozen=True):
+    metadata: Identity
+
+
 async def examine(api: Api, manager: Manager, namespace: str | None, user: str | None) -> AsyncIterator[Finding]:
     home, forward = manager.summary.namespace or namespace, manager.forward
     if forward and forward.is_permanent and not manager.summary.running:
@@ -105,6 +112,22 @@ async def examine(api: Api, manager: Manager, namespace: str | None, user: str |
             yield problem(f"{account.user} may not {lacking}, which it needs for {purpose}", _CURE)
     if not denied:
         yield ok(f"{account.user} has all that it needs")
+    if permissions.PATCH_PODS not in denied and not await _bounds_pod_writes(api):
+        yield problem(
+            f"{account.user} may patch pods, and the admission policy {_POD_WRITES} is not there to bound that",
+            "apply the manifests again; on Kubernetes 1.29, with manifests/options/kubernetes-1.29",
+        )
+
+
+async def _bounds_pod_writes(api: Api) -> bool:
+    """An overlay or the chart may have added to the binding's name."""
+    path = resource_path("validatingadmissionpolicybindings", group="admissionregistration.k8s.io/v1")
+    try:
+        return any([_POD_WRITES in decode(raw, _Named).metadata.name async for raw in api.items(path)])
+    except ApiError as error:
+        if error.status != 404:
+            raise
+        return False
 
 
 async def _find_account(api: Api, manager: Manager, home: str | None) -> Account | None:
