@@ -93,8 +93,8 @@ class Pool:
         return self._probe is not None and self._latency <= _SLOW_SECONDS and self._reserved_failures < 2
 
     async def _send_reserved(self, request: Request) -> Response:
-        # A sick spare delays the request, so none is tried after the first. A write is never risked: one that we gave up
-        # on may still land, and the conflict that follows could cost the Lease.
+        # A sick spare delays the request, so none is tried after the first. A write is never risked: one that we gave
+        # up on may still land, and the conflict that follows could cost the Lease.
         is_quick = request.method == "GET" and self._can_check and self._latency < _SLOW_SECONDS / 4
         if self._spare and is_quick and not self._is_wary and not self._checked_within(_CHECK_LASTS_SECONDS / 2):
             with contextlib.suppress(ApiError):

@@ -1,6 +1,6 @@
 """The CustomResourceDefinition of EvictionPolicy, made from the model so that the two cannot disagree.
 
-`python -m taintmanager.policy.crd > manifests/base/crd.yaml` renews the shipped copy.
+`make manifests` renews the shipped copies.
 """
 
 import sys

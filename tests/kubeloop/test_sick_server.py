@@ -245,7 +245,7 @@ def test_an_overload_breaks_no_watch_and_moves_no_lease(sim, options, seconds):
 
 @pytest.mark.parametrize(("options", "reads"), [({}, 15), (MOVED, 30 + 5)], ids=["home", "moved"])
 def test_checks_cost_an_idle_replica_a_few_requests_a_minute(sim, options, reads):
-    """A moved election reads the home Lease 30 times a minute anyway. Otherwise each of three watches needs four or five."""
+    """A moved election reads the home Lease 30 times a minute anyway. Otherwise each watch needs four or five."""
     leader = start(sim, "leader", **options)
     sim.advance(605)
     assert len([each for each in sim.requests(verb="get", resource="leases") if each.at > 5]) <= reads * 10
