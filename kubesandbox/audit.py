@@ -13,7 +13,7 @@ ADMIN_USER = "sandbox-admin"
 KUBELET_USER = "sandbox-kubelet"
 WRITES = ("create", "update", "patch", "delete", "deletecollection")
 
-POLICY = {
+POLICY: Json = {
     "apiVersion": "audit.k8s.io/v1",
     "kind": "Policy",
     "omitStages": ["RequestReceived"],

@@ -1,5 +1,7 @@
 """Both controllers as they are shipped. The tests of one way to install share a cluster."""
 
+import warnings
+
 import pytest
 
 from kubesandbox import objects
@@ -11,6 +13,18 @@ from tests.e2e.releases import IMAGE
 from tests.e2e.workloads import HOLD, MAINTENANCE, container_of, is_ready, our_conditions, until
 
 BRIEFLY = [objects.toleration(UNREACHABLE, 2)]
+
+
+def nodes_of(install, controller):
+    return {pod["spec"]["nodeName"] for pod in install.replicas(controller)}
+
+
+def spread_again(install):
+    """The step under "Placement" in docs/install.md, for replicas that were placed while some nodes were still new."""
+    if len(nodes_of(install, "taint-manager")) < 3:
+        warnings.warn("the install put replicas of taint-manager on one node, so they are restarted", stacklevel=1)
+        for step in ("restart", "status"):
+            install.cluster.kubectl("-n", install.namespace, "rollout", step, "deployment/taint-manager")
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +47,7 @@ def installed(cluster, method):
         install = Install(cluster, "platform")
         install.install_chart()
     install.wait_ready()
+    spread_again(install)
     cluster.create(HOLD)
     return install
 
@@ -107,7 +122,7 @@ def test_a_pod_is_held_through_a_partition_and_is_as_before_when_it_ends(cluster
 def test_both_controllers_outlive_two_nodes_that_include_their_leaders(cluster, install):
     replicas = [pod for controller in CONTROLLERS for pod in install.replicas(controller)]
     for controller in CONTROLLERS:  # So no other pair of nodes would leave it without a replica either.
-        assert len({pod["spec"]["nodeName"] for pod in install.replicas(controller)}) > 2
+        assert len(nodes_of(install, controller)) > 2
     leaders_first = [*map(install.leader, CONTROLLERS), *replicas]
     dead = list(dict.fromkeys(pod["spec"]["nodeName"] for pod in leaders_first))[:2]
     webs = [

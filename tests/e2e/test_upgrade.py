@@ -98,7 +98,7 @@ def test_a_rolling_upgrade_and_going_back_keep_a_deadline_a_hold_and_one_leader(
     check = install.check()
     assert check.returncode == 0, check.stdout + check.stderr
 
-    install.apply_folders(prepared() / OLD_COMMIT, OLD_IMAGE)
+    cluster.kubectl("-n", install.namespace, "rollout", "undo", *(f"deployment/{each}" for each in CONTROLLERS))
     install.wait_ready(OLD_IMAGE)
 
     leaders.append(leader_names(install))

@@ -63,10 +63,10 @@ def check() -> None:
         raise SandboxError(
             f"cannot make namespaces, a bridge and a veth pair; a container must be privileged for that ({error})"
         ) from error
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
         overlay = "mkdir l u w m; mount -n -t overlay -o lowerdir=l,upperdir=u,workdir=w overlay m"
         try:
-            run(*UNSHARE, "sh", "-ec", overlay, cwd=Path(folder))
+            run(*UNSHARE, "sh", "-ec", overlay, cwd=Path(scratch))
         except SandboxError as error:
             raise SandboxError(
                 f"containers need overlay mounts: point TMPDIR at an ext4 or XFS file system ({error})"

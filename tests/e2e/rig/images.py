@@ -121,7 +121,7 @@ class Builder:
         policy, log = self._scratch / "policy.json", self._scratch / "buildah.log"
         policy.write_text('{"default": [{"type": "insecureAcceptAnything"}]}')  # Every image is one that we built.
         storage = [f"--root={self._scratch / 'storage'}", f"--runroot={self._scratch / 'run'}"]
-        command = [program("buildah"), *storage, "--storage-driver=overlay", verb, f"--signature-policy={policy}"]
+        command = [str(program("buildah")), *storage, "--storage-driver=overlay", verb, f"--signature-policy={policy}"]
         settings = self._scratch / "containers.conf"  # With `chroot` it makes no network, but still wants netavark.
         settings.write_text(f'[engine]\nhelper_binaries_dir = ["{program("netavark").parent}"]\n')
         env = {"BUILDAH_ISOLATION": "chroot", "CONTAINERS_CONF": str(settings), "TMPDIR": str(self._scratch)}
