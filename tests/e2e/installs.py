@@ -88,7 +88,8 @@ class Install:
         accounts = set(map(self.account, self.controllers))
         requests = [each for each in self.cluster.audit() if each.user in accounts]
         assert {each.user for each in requests if each.pod} == accounts
-        return [each for each in requests if each.code in (403, 422)]
+        # The loser of a race to create a Lease by PUT gets 422 too, which is no refusal of its account.
+        return [each for each in requests if each.code == 403 or (each.code == 422 and each.resource != "leases")]
 
     def check(self):
         command = [executable("taint-manager"), "check", f"--kubeconfig={self.cluster.kubeconfig}"]

@@ -16,6 +16,7 @@ from tests.e2e.workloads import HOLD, MAINTENANCE, container_of, until
 COUNTDOWN_SECONDS = 75
 """Long enough for a rolling upgrade on a busy machine."""
 LATE_SECONDS = 5
+RENEW_DEADLINE_SECONDS = 10
 
 
 class Term(NamedTuple):
@@ -25,16 +26,21 @@ class Term(NamedTuple):
 
 
 def terms(install, controller):
-    """By the audit log: from each replica's first write as a leader to its last write or renewal of any Lease."""
-    starts, ends = {}, {}
+    """By the audit log: from each replica's first write as a leader to its last write or renewal of any Lease.
+
+    One that did not then give up a Lease may go on writing until its renew deadline, so its term lasts that long.
+    """
+    starts, ends, holds = {}, {}, {}
     for request in install.cluster.audit(user=install.account(controller), is_write=True, succeeded=True):
+        pod = request.pod
         if request.resource == "leases":
-            if request.response["spec"].get("holderIdentity", "").startswith(f"{request.pod}_"):
-                ends[request.pod] = request.received_at
+            holds[pod] = request.response["spec"].get("holderIdentity", "").startswith(f"{pod}_")
+            if holds[pod]:
+                ends[pod] = request.received_at
         elif not request.resource.endswith("reviews"):  # A standby, too, asks what it may do.
-            starts.setdefault(request.pod, request.received_at)
-            ends[request.pod] = request.received_at
-    return sorted(Term(start, ends[pod], pod) for pod, start in starts.items())
+            starts.setdefault(pod, request.received_at)
+            ends[pod] = request.received_at
+    return sorted(Term(start, ends[pod] + holds[pod] * RENEW_DEADLINE_SECONDS, pod) for pod, start in starts.items())
 
 
 def leader_names(install):
