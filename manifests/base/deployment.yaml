@@ -109,6 +109,10 @@ spec:
               app.kubernetes.io/name: taint-manager
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+        # New nodes have this taint, and lose it one by one. Replicas that waited for that would all go to the first.
+        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+        # The NoExecute taint is all that tells a NotReady node from a new one, so it must not be tolerated. This
+        # entry matches no taint. It is here because the API server would otherwise add one that does.
+        - {key: node.kubernetes.io/not-ready, operator: Equal, value: never, effect: NoExecute}
         # Only for 60 s, or a replica on a dead node would never be replaced.
-        - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}

@@ -1,6 +1,5 @@
 """Both controllers as they are shipped. The tests of one way to install share a cluster."""
 
-import warnings
 
 import pytest
 
@@ -17,14 +16,6 @@ BRIEFLY = [objects.toleration(UNREACHABLE, 2)]
 
 def nodes_of(install, controller):
     return {pod["spec"]["nodeName"] for pod in install.replicas(controller)}
-
-
-def spread_again(install):
-    """The step under "Placement" in docs/install.md, for replicas that were placed while some nodes were still new."""
-    if len(nodes_of(install, "taint-manager")) < 3:
-        warnings.warn("the install put replicas of taint-manager on one node, so they are restarted", stacklevel=1)
-        for step in ("restart", "status"):
-            install.cluster.kubectl("-n", install.namespace, "rollout", step, "deployment/taint-manager")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +38,6 @@ def installed(cluster, method):
         install = Install(cluster, "platform")
         install.install_chart()
     install.wait_ready()
-    spread_again(install)
     cluster.create(HOLD)
     return install
 

@@ -104,6 +104,11 @@ def test_replicas_avoid_nodes_that_are_not_ready_and_node_lifecycle_passes_the_t
     for name in NAMES:
         assert set(placement.nodes_of(name)) == {"worker-a-1", "worker-a-2"}
 
+    # New nodes lose their taint one by one, and the replicas must not all go to the first.
+    placement.start_on("worker-1", "worker-2", "worker-3", taints={"worker-2": [NEW], "worker-3": [NEW]})
+    for name in NAMES:
+        assert placement.nodes_of(name) == ["worker-1", "worker-2", "worker-3"]
+
     stale = [taint(f"node.kubernetes.io/{kind}-pressure", effect="NoSchedule") for kind in ("memory", "disk", "pid")]
     stuck = {f"worker-{number}": [*stale, CORDONED, NEW] for number in range(3)}
     placement.start_on(*stuck, taints=stuck, names=["node-lifecycle"])

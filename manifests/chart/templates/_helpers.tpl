@@ -73,29 +73,25 @@ configMap: {name: node-lifecycle-rules}
 {{/* A controller's tolerations, before its extraTolerations. Takes the root. */}}
 {{- define "taint.tolerations.taint-manager" }}
 - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+# New nodes have this taint, and lose it one by one. Replicas that waited for that would all go to the first.
+- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+# The NoExecute taint is all that tells a NotReady node from a new one, so it must not be tolerated. This
+# entry matches no taint. It is here because the API server would otherwise add one that does.
+- {key: node.kubernetes.io/not-ready, operator: Equal, value: never, effect: NoExecute}
 # Only for 60 s, or a replica on a dead node would never be replaced.
-- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 {{- end }}
 
 {{- define "taint.tolerations.node-lifecycle" }}
-{{- if .Values.nodeLifecycle.rulesOnly }}
 {{- include "taint.tolerations.taint-manager" . }}
-{{- else }}
-- {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
-# Only node-lifecycle removes these taints, so they must not keep it from starting. New nodes have the first.
-- {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoSchedule}
+{{- if not .Values.nodeLifecycle.rulesOnly }}
+# Only node-lifecycle removes these taints, so they must not keep it from starting.
 - {key: node.kubernetes.io/memory-pressure, operator: Exists, effect: NoSchedule}
 - {key: node.kubernetes.io/disk-pressure, operator: Exists, effect: NoSchedule}
 - {key: node.kubernetes.io/pid-pressure, operator: Exists, effect: NoSchedule}
 {{- if .Values.nodeLifecycle.tolerateCordon }}
 - {key: node.kubernetes.io/unschedulable, operator: Exists, effect: NoSchedule}
 {{- end }}
-# The NoExecute taint is all that tells a NotReady node from a new one, so it must not be tolerated. This
-# entry matches no taint. It is here because the API server would otherwise add one that does.
-- {key: node.kubernetes.io/not-ready, operator: Equal, value: never, effect: NoExecute}
-# Only for 60 s, or a replica on a dead node would never be replaced.
-- {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 60}
 {{- if .Values.nodeLifecycle.hostNetwork }}
 - {key: node.kubernetes.io/network-unavailable, operator: Exists, effect: NoSchedule}
 {{- end }}
