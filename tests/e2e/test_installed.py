@@ -1,6 +1,5 @@
 """Both controllers as they are shipped. The tests of one way to install share a cluster."""
 
-
 import pytest
 
 from kubesandbox import objects
