@@ -88,6 +88,7 @@ class Eviction:
     announced_at: float
     """When eviction webhooks last saw a real eviction of this pod that was then refused."""
 
+    is_paced: bool = False
     is_committed: bool = False
     """It has begun to mark or delete, so it must not be cancelled: it has to learn whether the write landed."""
     has_written: bool = False
@@ -168,6 +169,7 @@ class Evictor:
         if is_fast:
             brake.begin_fast(node)
         else:
+            eviction.is_paced = True
             self._on_paced(node)
             if not await brake.take_token(lambda: self._may_go(eviction)):
                 raise Withheld("the eviction was called off while it waited")
@@ -178,6 +180,8 @@ class Evictor:
         except ApiError as error:
             # A delete that went unanswered may have landed.
             counts = conditions.is_marked_by_us(eviction.pod()) and _is_unanswered(error)
+            # Tokens that were held while the cache caught up would all come back at once, and allow a burst.
+            counts |= not is_fast and isinstance(error, StaleCache)
             raise
         finally:
             if is_fast:
@@ -237,7 +241,8 @@ class Evictor:
         await writes.retry_on_conflict(self._cache, marked, send, tries)
 
     async def _check_live(self, eviction: Eviction) -> None:
-        eviction.checked_at = await self._live_check.confirm(eviction.pod(), eviction.is_due)
+        is_paced = eviction.is_paced and not eviction.is_committed
+        eviction.checked_at = await self._live_check.confirm(eviction.pod(), eviction.is_due, is_paced=is_paced)
 
     async def _ask_budget(self, eviction: Eviction) -> None:
         """Send a dry run to the Eviction API. Raises ApiError if the pod's disruption budget has no room.

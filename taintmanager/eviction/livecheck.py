@@ -36,7 +36,7 @@ class LiveCheck:
         self._namespaces = SharedReads(cache.clock, self._read_labels)
         self._restarted_at: dict[str, float] = {}
 
-    async def confirm(self, pod: Pod, is_due_under: Callable[[Sequence[Policy]], bool]) -> float:
+    async def confirm(self, pod: Pod, is_due_under: Callable[[Sequence[Policy]], bool], *, is_paced: bool) -> float:
         """Read the pod's node, the policies and its namespace. Returns when the oldest of those reads was sent.
 
         Raises StaleCache if the cache differs, or another ApiError. The policies may differ, as they do while someone
@@ -47,12 +47,14 @@ class LiveCheck:
         sent_at = min(node.sent_at, policies.sent_at)
 
         live_node = await node.result()
-        until = self._now() + _CATCH_UP_SECONDS
+        has_lagged, until = _lags(cache.nodes.get(pod.node), live_node), self._now() + _CATCH_UP_SECONDS
         while _lags(cache.nodes.get(pod.node), live_node) and self._now() < until:
             await asyncio.sleep(_POLL_SECONDS)
         if not _is_current(cache.nodes.get(pod.node), live_node):
             self._nodes.drop(pod.node, node)
             raise self._stale("nodes", cache.node_watch.reconnect)
+        if is_paced and has_lagged:
+            raise StaleCache("nodes")  # It must pass the brake again, or all that waited would go at once.
 
         existing = await policies.result()
         # A policy that has just gone may turn out to be lost, so it holds its pods until the cache has dropped it.

@@ -137,3 +137,23 @@ def test_a_restart_opens_no_new_fast_places_but_five_minutes_do(sim):
     assert losses(sim) == {"n00": 3, "n01": 3}
     sim.advance(4)
     assert sim.surviving_pods() == set()
+
+
+def test_paced_evictions_that_waited_for_the_node_watch_do_not_then_go_at_once(sim):
+    nodes = fill(sim, 3, 20)
+    manager = started(sim)
+    for node in nodes[:2]:
+        sim.taint(node, "x")
+    sim.advance(1)
+    manager.link.stall_watches("nodes")
+    sim.taint(nodes[2], "x")
+    manager.link.resume()
+    sim.advance(0.95)  # The shared read of the node is about to expire.
+    manager.link.stall_watches("nodes")
+    sim.patch("nodes", nodes[2], {"metadata": {"annotations": {"changed": "yes"}}}, "")
+    sim.advance(0.5)
+    manager.link.resume()
+    sim.advance(10)
+    times = sorted(at for name, at in sim.evicted_at.items() if name.startswith(nodes[2]))
+    assert len(times) == 20
+    assert min(later - at for at, later in zip(times, times[2:], strict=False)) > 0.09
