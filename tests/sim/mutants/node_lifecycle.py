@@ -11,7 +11,7 @@ async def _no_wait(*_):
 
 MUTANTS = {
     "taint-patch-version": Mutant(
-        45,
+        9,
         "foreign-taint",
         Edit(
             "nodelifecycle.cache:NodeCache.write",
@@ -21,13 +21,13 @@ MUTANTS = {
     ),
     # Either the read or the relist is enough to save a live node, so both are taken out.
     "lease-reread": Mutant(
-        63,
+        207,
         "live-node",
         Swap("nodelifecycle.health.leases.Leases.refresh", _no_wait),
         Swap("nodelifecycle.health.leases.Leases.relist_if_stalled", lambda self: None),
     ),
     "blind-time": Mutant(
-        603,
+        45,
         "live-node",
         Swap("nodelifecycle.health.observed_time.ObservedTime.at", lambda self, now: now),
         Swap("nodelifecycle.health.observed_time.ObservedTime.can_trust_silence", lambda self, now: True),

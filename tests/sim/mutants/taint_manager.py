@@ -34,17 +34,17 @@ _UNCONDITIONAL_DELETE = Edit(
 )
 
 MUTANTS = {
-    "node-reread": Mutant(253, _UNDUE, Swap("taintmanager.eviction.livecheck._is_current", lambda cached, live: True)),
+    "node-reread": Mutant(181, _UNDUE, Swap("taintmanager.eviction.livecheck._is_current", lambda cached, live: True)),
     "policy-reread": Mutant(
         165,
         "held early unapproved",
         Edit("taintmanager.eviction.livecheck:LiveCheck.confirm", "informer.in_force != live_policies", "False"),
     ),
     "mark-preconditions": Mutant(110, _UNDUE + " unapproved", _UNCONDITIONAL_MARK),
-    "delete-preconditions": Mutant(690, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
+    "delete-preconditions": Mutant(510, _UNDUE + " unapproved", _UNCONDITIONAL_DELETE),
     # Either the cancelled review or the check at each write is enough to stop a late approval.
     "recheck-after-review": Mutant(
-        328,
+        742,
         _UNDUE,
         Edit(_EVICTOR + "_may_go", " and eviction.is_due(None)", ""),
         Edit("taintmanager.reconciler:Reconciler._change_key", "state.task.cancel()", "pass"),
@@ -55,12 +55,12 @@ MUTANTS = {
     ),
     # A member that starts to leave voids the counts of reviews under way, which alone would also keep the quorum.
     "group-turns": Mutant(
-        5,
+        23,
         "quorum",
         Edit("taintmanager.review.groups:Turns.limiter", "Limiter(1,", "Limiter(9,"),
     ),
     "taking-marks-back": Mutant(
-        96,
+        42,
         "mark-left",
         Edit("taintmanager.rules.conditions:status_patch", "and has_mark(pod)", "and False"),
     ),
@@ -68,25 +68,25 @@ MUTANTS = {
         42, "missed", Edit("taintmanager.state:PodState.note_requeue", "retry_at = now +", "retry_at = 1e9 +")
     ),
     "history-replay": Mutant(
-        601, "early", Swap("taintmanager.checkpoint.checkpointer.find_interrupted", _nothing_interrupted)
+        1123, "early", Swap("taintmanager.checkpoint.checkpointer.find_interrupted", _nothing_interrupted)
     ),
     "full-time-when-bound-late": Mutant(
-        92, "early", Edit("taintmanager.rules.deadlines:deadlines", "max(since, bound_at)", "since")
+        218, "early", Edit("taintmanager.rules.deadlines:deadlines", "max(since, bound_at)", "since")
     ),
     "node-uid": Mutant(
-        1783,
+        2089,
         "early",
         Edit("taintmanager.rules.clocks:advance", "old.uid != node.uid", "False"),
         Edit("taintmanager.cache:Cache._node_changed", "self._set_clocks(old.name, None)", "pass"),
     ),
-    "settle-period": Mutant(1106, "unsettled", Swap("taintmanager.rules.decision.Settling.holds", lambda *_: False)),
+    "settle-period": Mutant(2132, "unsettled", Swap("taintmanager.rules.decision.Settling.holds", lambda *_: False)),
     "ready-node": Mutant(
-        620,
+        2006,
         _UNDUE,
         Edit("taintmanager.rules.decision:_check_deadlines", "(clocks.is_ready or is_settling)", "is_settling"),
     ),
     "kubelet-toleration": Mutant(
-        0, "untolerated", Swap("taintmanager.tolerating.TolerationWriter.record", lambda *_: None)
+        36, "untolerated", Swap("taintmanager.tolerating.TolerationWriter.record", lambda *_: None)
     ),
     "toleration-of-no-time": Mutant(
         0, "wrong-toleration", Edit("taintmanager.rules.tolerations:placeholder", '"NoExecute", 0', '"NoExecute", 1')
@@ -103,7 +103,7 @@ MUTANTS = {
     "shared-pace": Mutant(
         71, "too-fast", Edit("taintmanager.eviction.brake:Brake.__init__", "(rate, ", "(1.3 * rate, ")
     ),
-    "full-speed": Mutant(125, "late", Swap("taintmanager.eviction.brake.Brake.allows_full_speed", lambda *_: False)),
+    "full-speed": Mutant(107, "late", Swap("taintmanager.eviction.brake.Brake.allows_full_speed", lambda *_: False)),
     # Who counts in a group.
     "group-selector": Mutant(
         82, "quorum", Edit("taintmanager.review.groups:Group.has", " and selects(self.selector, pod.labels)", "")
@@ -114,18 +114,18 @@ MUTANTS = {
         Edit("taintmanager.review.groups:group_of", "policy.group_by_labels", "policy.group_by_labels[:1]"),
     ),
     "member-node-ready": Mutant(
-        82,
+        46,
         "quorum",
         Edit("taintmanager.review.groups:count_members", "sum(node in nodes for node in placed)", "len(placed)"),
     ),
-    "member-node-fails-in-review": Mutant(226, "quorum", Edit(_EVICTOR + "_may_go", "approval.member_nodes", "()")),
+    "member-node-fails-in-review": Mutant(280, "quorum", Edit(_EVICTOR + "_may_go", "approval.member_nodes", "()")),
     # Policies that are lost, unreadable, or not meant for the pod.
     "lost-policies": Mutant(84, "held", Edit(_FIND_LOST, "for record in gone", "for record in ()")),
     "terminating-definition": Mutant(
-        264, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
+        12, "held", Edit("taintmanager.policy.lost:read_definition", "metadata.deletion_timestamp is None", "True")
     ),
-    "stored-policies": Mutant(84, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
-    "definition-uid": Mutant(66, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
+    "stored-policies": Mutant(264, "held", Swap("taintmanager.policy.store.PolicyStore.keep", _no_wait)),
+    "definition-uid": Mutant(264, "held", Edit(_FIND_LOST, " and record.definition in (uid, _UNKNOWN)", "")),
     "deleted-policy-releases": Mutant(57, "late missed", Edit(_FIND_LOST, "is_alive and", "False and")),
     "unknown-fields": Mutant(
         51,
@@ -144,7 +144,7 @@ MUTANTS = {
         33, "late missed", Edit("taintmanager.rules.volumes:holds_no_data", "return is_socket or", "return")
     ),
     "volatile-paths": Mutant(
-        465,
+        429,
         "late missed",
         Edit("taintmanager.rules.volumes:holds_no_data", "is_socket or _", "is_socket or False and _"),
     ),
@@ -153,34 +153,34 @@ MUTANTS = {
     ),
     "zonal-disks": Mutant(213, "late missed", Swap("taintmanager.rules.volumes.NodeIndex._is_zonal", lambda *_: False)),
     # Hooks that fail.
-    "unreached-try": Mutant(574, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
+    "unreached-try": Mutant(160, "unapproved", Edit(_REVIEWER + "ask", "not isinstance(error, NotReached)", "True")),
     "hook-known-down": Mutant(305, "late", Swap("taintmanager.rules.failures.Outage.is_certain", lambda *_: False)),
     "outage-length": Mutant(142, "unapproved", Swap("taintmanager.rules.failures._SHORTEST_OUTAGE_SECONDS", 0)),
     "outage-rounds": Mutant(
-        646,
+        196,
         "unapproved",
         Edit("taintmanager.rules.failures:Outage.after_failure", "began_at < self.round_ended_at", "False"),
     ),
     "outage-of-several-pods": Mutant(
-        2410, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
+        1420, "unapproved", Edit("taintmanager.rules.failures:Outage.is_certain", " and len(self.pods) >= TRIES", "")
     ),
     "answer-ends-outage": Mutant(
-        142,
+        178,
         "unapproved",
         Edit("taintmanager.review.clients:HookClient.note_answer", "self.outage = Outage(", "Outage("),
     ),
     "veto-outlasts-outage": Mutant(
-        1042,
+        340,
         "unapproved",
         Edit("taintmanager.rules.failures:may_go_unanswered", "not was_vetoed", "(is_hook_down or not was_vetoed)"),
     ),
     # Busy pods and admission webhooks.
-    "eviction-for-busy-pods": Mutant(31, "late missed", Swap("taintmanager.eviction.evictor._CONFLICTS", 10**9)),
+    "eviction-for-busy-pods": Mutant(49, "late missed", Swap("taintmanager.eviction.evictor._CONFLICTS", 10**9)),
     "repeat-after-conflict": Mutant(
-        301, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
+        823, "late missed", Edit("taintmanager.eviction.writes:retry_on_conflict", "not (tries := tries - 1)", "True")
     ),
     "labels-as-reviewed": Mutant(
-        101, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
+        29, "unapproved", Edit(_EVICTOR + "_may_go", "eviction.pod().labels == approval.labels", "True")
     ),
     "slow-mark-stays": Mutant(86, "late missed", Edit(_EVICTOR + "_requeue_after", "resumes=True", "resumes=False")),
     "real-eviction-after-webhook": Mutant(
@@ -193,10 +193,10 @@ MUTANTS = {
         15, "exception", Edit("taintmanager.eviction.writes:delete_dry_run", '{"dryRun": "All"}', "{}")
     ),
     # Asking again.
-    "change-ends-veto": Mutant(227, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
-    "pause-after-change": Mutant(299, "too-soon", Swap("taintmanager.state._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
+    "change-ends-veto": Mutant(425, "late missed", Swap("taintmanager.state.pod_digest", lambda pod: 0)),
+    "pause-after-change": Mutant(11, "too-soon", Swap("taintmanager.state._LONGEST_CHANGE_PAUSE_SECONDS", 1)),
     "answer-outlasts-edit": Mutant(
-        137,
+        11,
         "too-soon late",
         Edit("taintmanager.state:PodState.decide", "taints, evict_after, group", "taints, verdict.policy, group"),
     ),
