@@ -50,6 +50,11 @@ class Settings:
         return not self.rules_only or self.fencing is not None
 
     @property
+    def silence_seconds(self) -> float:
+        """Fencing counts a node as silent once it has sent no heartbeat for this long."""
+        return self.node_monitor_grace_period / 3
+
+    @property
     def fence_timeout(self) -> float:
         """It has a value while fencing is off too, since an earlier leader's request may still be under way."""
         return self.fencing.timeout if self.fencing else FenceSettings.timeout

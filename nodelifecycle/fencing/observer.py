@@ -28,7 +28,7 @@ class Observer:
         self.leases = leases
         self.clock = clock
         self._store = store
-        self._silence = rules.silence_before_asking(settings.node_monitor_grace_period)
+        self._silence = settings.silence_seconds
         self._census, self._census_at = Census(), -math.inf
 
     def current(self, node: Node) -> Node | None:

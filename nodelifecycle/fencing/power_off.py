@@ -41,6 +41,13 @@ class _Sent(NamedTuple):
     next_at: float
 
 
+class _PutOff(NamedTuple):
+    """How long the next request for a node with that last heartbeat waits for other nodes that are returning."""
+
+    heard_at: float
+    until: float
+
+
 class PowerOffs:
     def __init__(
         self,
@@ -68,6 +75,8 @@ class PowerOffs:
         """For each UID, when we last asked to turn that machine off."""
         self._sent: dict[str, _Sent] = {}
         """By UID."""
+        self._put_off: dict[str, _PutOff] = {}
+        """By UID."""
         self._failure = ""
         """What went wrong with the latest request."""
         self._over: tuple[PowerOff, float] | None = None
@@ -94,6 +103,7 @@ class PowerOffs:
         if old and new is None:
             self._tried_at.pop(old.uid, None)
             self._sent.pop(old.uid, None)
+            self._put_off.pop(old.uid, None)
         if (request := self._store.state.power_off) is None or new is None:
             return
         if new.name == request.node:
@@ -124,7 +134,7 @@ class PowerOffs:
         # A machine that will not turn off must not keep the others waiting for ever.
         if self._sending.locked() or any(self._last_try(other) < self._last_try(node) for other in rivals()):
             return Wait(Reason.ANOTHER_MACHINE)
-        if wait := rules.check_one_at_a_time(node, self._store.state.power_off):
+        if wait := rules.check_one_at_a_time(node, self._store.state.power_off) or self._check_returns(asked):
             return wait
         if self._observer.cache.dry_run:
             if node.uid not in self._tried_at:
@@ -144,7 +154,7 @@ class PowerOffs:
         node = self._nodes[node.name]
         edit = edits.announce_off(node, node.boot_id, timestamp(announced_at))
         await self._tainter.write(node, edit, lambda: self._check(node, asked, exact=True) is None)
-        if wait := await self._check_pods(node, {}):
+        if wait := await self._check_pods(node, {}) or self._check_returns(asked):
             return wait
         read_at = self._clock.now()
         request = PowerOff(node.name, node.uid, announced_at, self._others_heartbeating(node))
@@ -161,6 +171,7 @@ class PowerOffs:
             return Wait(Reason.WRITE_FAILED, "the checks before turning the machine off had gone stale")
         self._telemetry.powering_off(node)
         self._note_sent(node, asked)
+        self._put_off.pop(node.uid, None)
         self.in_flight = node.uid
         try:
             self._failure = await self._service.turn_off(node, deadline)
@@ -183,6 +194,19 @@ class PowerOffs:
             return Wait(Reason.ASKING)
         is_wrong = self._witness.has_wrong_address(node.name)
         return rules.check_power_off(current, self._observer.facts(current, has_wrong_address=is_wrong, exact=exact))
+
+    def _check_returns(self, asked: Asked) -> Wait | None:
+        """A reboot that was reported only after the request would stop fencing, so let it be reported first.
+
+        In a large cluster some node may always be returning. So each request waits for a limited time.
+        """
+        now = self._clock.now()
+        if not (names := self._observer.heartbeats.just_returned(now)):
+            return None
+        first = self._put_off.get(asked.uid)
+        if first is None or first.heard_at != asked.heard_at:
+            first = self._put_off[asked.uid] = _PutOff(asked.heard_at, now + self._observer.settings.silence_seconds)
+        return Wait(Reason.OTHER_NODE_RETURNING, min(names)) if now < first.until else None
 
     async def _check_pods(self, node: Node, params: dict[str, str]) -> Wait | None:
         items = self._api.items(resource_path("pods"), {"fieldSelector": f"spec.nodeName={node.name}", **params})

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     NO_POD_WAITING = "NoPodWaiting"
     PODS_REMAIN = "PodsRemain"
     ANOTHER_MACHINE = "AnotherMachine"
+    OTHER_NODE_RETURNING = "OtherNodeReturning"
     WRITE_FAILED = "WriteFailed"
     OFF_REQUESTED = "OffRequested"
     CHECKING_OTHERS = "CheckingOthers"
@@ -76,6 +77,7 @@ _TEXTS = {
         f"wait for those pods or delete them; or {_TURN_OFF}",
     ),
     Reason.ANOTHER_MACHINE: ("machines are turned off one at a time, and it is another's turn", ""),
+    Reason.OTHER_NODE_RETURNING: ("its machine stays on until another node has said whether it rebooted", ""),
     Reason.WRITE_FAILED: ("a request to the API server failed", f"mend that, or {_BY_HAND}"),
     Reason.OFF_REQUESTED: (
         "the power service was asked to turn its machine off, and it does not read off yet",

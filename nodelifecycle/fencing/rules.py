@@ -79,11 +79,6 @@ def check_witness(facts: Facts) -> Wait | None:
     return Wait(Reason.WRONG_ADDRESS if facts.has_wrong_address else Reason.UNTESTED)
 
 
-def silence_before_asking(grace_seconds: float) -> float:
-    """Rule 3. A node counts as silent from then on."""
-    return grace_seconds / 3
-
-
 def is_still_silent(asked: Asked, node: Node, *, heard_at: float, now: float) -> bool:
     """Rule 3. An answer can be late, so it is void after any heartbeat, even if the node has gone silent again."""
     return (node.uid, node.boot_id, heard_at) == (asked.uid, asked.boot_id, asked.heard_at) and now <= asked.expires_at

@@ -22,6 +22,8 @@ class _LastHeartbeat:
     """When we saw the last real one, in ordinary monotonic time."""
     renewed_at: float = -math.inf
     """The same for the last renewal of its Lease."""
+    returned_at: float = -math.inf
+    """When a heartbeat last ended a silence, in observed time, unless its kubelet has posted a status since."""
 
 
 def kubelet_posted_status(old: Node, new: Node) -> bool:
@@ -37,6 +39,7 @@ class Heartbeats:
     def __init__(self, settings: Settings, now: float) -> None:
         self._grace = settings.node_monitor_grace_period
         self._startup_grace = settings.node_startup_grace_period
+        self._silence = settings.silence_seconds
         self.observed_time = ObservedTime(self._grace, now)
         self._last: dict[str, _LastHeartbeat] = {}
         self._lease_versions: dict[str, int] = {}
@@ -47,6 +50,7 @@ class Heartbeats:
         if old and new:
             if kubelet_posted_status(old, new):
                 self.record(new.name, now)
+                self._last[new.name].returned_at = -math.inf
         elif new:
             has_reported = new.ready is not None or new.name in self._lease_versions
             age = 0.0 if has_reported else max(0.0, wall - (new.created + 1))
@@ -81,7 +85,9 @@ class Heartbeats:
         self.observed_time.on_heartbeat(now)
         self._late_at_start.discard(name)
         if last := self._last.get(name):
-            last.at, last.is_reporting, last.heard_at = self.observed_time.at(now), True, now
+            if (at := self.observed_time.at(now)) - last.at >= self._silence:
+                last.returned_at = at
+            last.at, last.is_reporting, last.heard_at = at, True, now
 
     def restart_grace_periods(self, now: float) -> None:
         for last in self._last.values():
@@ -112,6 +118,14 @@ class Heartbeats:
         """The nodes whose `silent_seconds` are at least that."""
         observed = self.observed_time.at(now)
         return [name for name, last in self._last.items() if observed - last.at >= seconds]
+
+    def just_returned(self, now: float) -> list[str]:
+        """The nodes that are back from a silence, and have yet to post the status that would show a new boot ID.
+
+        A kubelet that was only cut off may have nothing to post, so this does not last.
+        """
+        since = self.observed_time.at(now) - self._silence
+        return [name for name, last in self._last.items() if last.returned_at > since]
 
     def is_silent(self, node: Node, now: float) -> bool:
         """Whether its grace period has passed with no heartbeat."""

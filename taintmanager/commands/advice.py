@@ -17,7 +17,15 @@ _BY_HAND = (
     "On a machine that is only cut off, that taint lets two pods write the same data"
 )
 _TURN_OFF = "Bring the node back. Or turn its machine off, and node-lifecycle will fence it"
-_UNDER_WAY = ("Asking", "NotAsked", "NotUnknownYet", "CheckingOthers", "AnotherMachine", "PoweredOff")
+_UNDER_WAY = (
+    "Asking",
+    "NotAsked",
+    "NotUnknownYet",
+    "CheckingOthers",
+    "AnotherMachine",
+    "OtherNodeReturning",
+    "PoweredOff",
+)
 _STILL_ON = ("PowerOn", "NoPodWaiting", "ControlPlane", "LeadersNode")
 _FIRST_CHOICE = {
     Obstacle.NO_LEADER: "Start node-lifecycle",

@@ -354,6 +354,51 @@ def test_a_dead_bmc_is_asked_ever_more_rarely_so_a_later_reboot_elsewhere_stops_
     assert report(replica).stop is None
 
 
+def due_but_for_a_held_pod(sim, nodes):
+    """n02 is turned off in the monitor period after the pod `held` has gone."""
+    replica = trusted_cluster(sim, nodes, power_off=True)
+    cut_off(sim, "n02")
+    sim.add_pod("held", "n02")
+    sim.advance(100)
+    return replica
+
+
+def test_a_node_that_booted_before_the_off_and_is_slow_to_say_so_stops_nothing(sim):
+    replica = due_but_for_a_held_pod(sim, 12)
+    sim.kubelets.power_off("n05")
+    sim.advance(10)
+    sim.kubelets.boot("n05", connected=False)
+    sim.power.by_node["n05"] = "on"
+    sim.advance(10)
+
+    sim.kubelets.recover("n05", status_after=9)
+    sim.remove("pods", "held")
+    sim.advance(8)
+    assert (turned_off(sim), reasons(replica)["n02"]) == ([], "OtherNodeReturning")
+    assert FENCING not in ours(sim.node("n02"))
+    sim.advance(6.5)
+
+    assert turned_off(sim) == ["n02"]
+    until_fenced(sim, "n02")
+    assert report(replica).stop is None
+
+
+def test_nodes_that_keep_returning_delay_an_off_by_a_third_of_the_grace_period_at_most(sim):
+    due_but_for_a_held_pod(sim, 40)
+    names = [f"n{number}" for number in range(10, 15)]
+    for name in names:
+        sim.kubelets.fail(name)
+    sim.advance(17)
+    for number, name in enumerate(names):
+        sim.network.later(6 * number, lambda name=name: sim.kubelets.recover(name, status_after=100))
+    sim.advance(0.1)
+
+    sim.remove("pods", "held")
+    due_at = sim.now
+
+    assert 50 / 3 < until_off_is_sent(sim).at - due_at < 50 / 3 + 10
+
+
 def test_questions_that_keep_hanging_do_not_delay_the_later_questions_about_another_node(sim):
     add_nodes(sim, 190, spread=10)
     start(sim, power_off=True)

@@ -25,7 +25,11 @@ MUTANTS = {
         "false-witness no-alert",
         Edit("nodelifecycle.fencing.witness:Witness._judge", "self._forget(node.uid)", "pass"),
     ),
-    "3-ask-early": Mutant(8120, "late-fence", Edit(f"{_RULES}:silence_before_asking", " / 3", " * 0.9")),
+    "3-ask-early": Mutant(
+        8120,
+        "late-fence",
+        Edit("nodelifecycle.fencing.observer:Observer.__init__", ".silence_seconds", ".silence_seconds * 2.7"),
+    ),
     "3-lease-reread": Mutant(
         9233, "heartbeat-since live-node", Swap("nodelifecycle.fencing.observer.Observer.read_heartbeat", _no_read)
     ),
