@@ -3,6 +3,7 @@
 import functools
 import re
 import sys
+from typing import TypeVar, cast
 
 import msgspec
 
@@ -23,6 +24,8 @@ from taintmanager.objects import (
     Toleration,
     Volume,
 )
+
+T = TypeVar("T")
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _CONTAINER_SPECS = re.compile(r'ontainers\\*"\s*:\s*\[\s*\{')
@@ -131,18 +134,18 @@ def parse_pod(raw: bytes | msgspec.Raw) -> Pod:
         node=sys.intern(wire.spec.node_name),
         version=metadata.resource_version,
         generation=metadata.generation,
-        labels=metadata.labels or {},
+        labels=_shared_labels(tuple((metadata.labels or {}).items())),
         annotations=_without_specs(metadata.annotations or {}),
-        owner=next((_shared_owner(owner) for owner in metadata.owner_references or () if owner.controller), None),
+        owner=next((_shared(owner) for owner in metadata.owner_references or () if owner.controller), None),
         phase=sys.intern(wire.status.phase),
         priority=wire.spec.priority,
         is_ready="Ready" in true,
-        tolerations=_shared_tolerations(wire.spec.tolerations or ()),
+        tolerations=_shared(wire.spec.tolerations or ()),
         volumes=_volumes(metadata.name, wire.spec),
-        conditions=tuple(c for c in conditions if c.type == DISRUPTION_TARGET or c.type in ours),
-        writers=_writers(ours, metadata.managed_fields) if ours else (),
+        conditions=_shared(tuple(c for c in conditions if c.type == DISRUPTION_TARGET or c.type in ours)),
+        writers=_shared(_writers(ours, metadata.managed_fields)) if ours else (),
         bound_by=max((parse_timestamp(stamp) + 1 for stamp in stamps if stamp), default=float("inf")),
-        deletion_timestamp=metadata.deletion_timestamp,
+        deletion_timestamp=_shared(metadata.deletion_timestamp),
     )
 
 
@@ -189,7 +192,7 @@ def _writers(types: list[str], managed_fields: msgspec.Raw) -> tuple[tuple[str, 
 
 
 def _volumes(pod_name: str, spec: _PodSpec) -> tuple[Volume, ...]:
-    volumes = tuple(_volume(pod_name, fields) for fields in spec.volumes or ())
+    volumes = [_volume(pod_name, fields) for fields in spec.volumes or ()]
     if not volumes:
         return ()
     mounts = [
@@ -200,7 +203,8 @@ def _volumes(pod_name: str, spec: _PodSpec) -> tuple[Volume, ...]:
     ]
     read_only = {mount.name for mount in mounts} - {mount.name for mount in mounts if not mount.read_only}
     return tuple(
-        msgspec.structs.replace(volume, is_read_only=True) if volume.name in read_only else volume for volume in volumes
+        _shared(msgspec.structs.replace(each, is_read_only=True) if each.name in read_only else each)
+        for each in volumes
     )
 
 
@@ -215,12 +219,17 @@ def _volume(pod_name: str, fields: dict[str, msgspec.Raw]) -> Volume:
     return Volume(name, source, f"{pod_name}-{name}" if source == "ephemeral" else None)
 
 
-# Most pods have the same few tolerations and owners. Sharing one copy of each saves memory.
-@functools.lru_cache(maxsize=256)
-def _shared_tolerations(tolerations: tuple[Toleration, ...]) -> tuple[Toleration, ...]:
-    return tolerations
+def _shared(value: T) -> T:
+    """An equal value that a recent pod had, or else this one. Pods have much in common, and one copy saves memory."""
+    return cast(T, _first_copy(value))
+
+
+@functools.lru_cache(maxsize=2048)
+def _first_copy(value: object) -> object:
+    return value
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared_owner(owner: Owner) -> Owner:
-    return owner
+def _shared_labels(labels: tuple[tuple[str, str], ...]) -> dict[str, str]:
+    """Nobody may change the result."""
+    return {key: _shared(value) for key, value in labels}

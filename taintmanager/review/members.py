@@ -1,7 +1,6 @@
 """Lists the members of groups, and counts them."""
 
 import bisect
-import sys
 from collections.abc import Set
 from typing import NamedTuple, Self
 
@@ -141,7 +140,8 @@ class Listing:
             self.remove(pod.uid)
         if group:
             self.group_by_uid[pod.uid] = group
-            self._groups.setdefault(group, Members()).put(pod)
+            self._groups[group] = members = self[group]
+            members.put(pod)
 
     def remove(self, uid: str) -> None:
         if group := self.group_by_uid.pop(uid, None):
@@ -152,5 +152,4 @@ class Listing:
 
 def as_member(pod: Pod) -> Pod:
     """Without all that a count does not need, since the members of many groups may be kept."""
-    labels = {sys.intern(key): sys.intern(value) for key, value in pod.labels.items()}
-    return replace(pod, labels=labels, annotations={}, tolerations=(), volumes=(), writers=())
+    return replace(pod, annotations={}, tolerations=(), volumes=(), writers=())
