@@ -16,6 +16,7 @@ from kubeloop.clock import Clock
 from kubeloop.connectivity import Connectivity, proves_connectivity
 from kubeloop.errors import ApiError, Withheld
 from kubeloop.freshness import Freshness
+from kubeloop.limiter import SemaphorePermit
 from kubeloop.logs import Log
 from kubeloop.nesting import at_any_depth
 from kubeloop.pacing import TokenBucket
@@ -189,28 +190,23 @@ class Api:
             return await self._exchange(request, timeout)
         if self._rate_limit:
             await asyncio.sleep(self._rate_limit.reserve(self.clock.now()))
-        await self._in_flight.acquire()
-        is_slow, timer = False, None
 
         def step_aside() -> None:
-            nonlocal is_slow
-            is_slow = True
-            self._in_flight.release()
+            permit.release()
             if on_slow:
                 on_slow()
 
-        try:
+        async with SemaphorePermit(self._in_flight) as permit:
             while (pause := self._paused_until - self.clock.now()) > 0:
                 await asyncio.sleep(max(pause, 0.001))
-            if request.method != "GET":
-                seconds = max(_SLOW_WRITE_SECONDS, _SLOW_WRITE_READS * self._read_seconds())
-                timer = asyncio.get_running_loop().call_later(seconds, step_aside)
-            return await self._exchange(request, timeout)
-        finally:
-            if timer:
+            if request.method == "GET":
+                return await self._exchange(request, timeout)
+            seconds = max(_SLOW_WRITE_SECONDS, _SLOW_WRITE_READS * self._read_seconds())
+            timer = asyncio.get_running_loop().call_later(seconds, step_aside)
+            try:
+                return await self._exchange(request, timeout)
+            finally:
                 timer.cancel()
-            if not is_slow:
-                self._in_flight.release()
 
     def _read_seconds(self) -> float:
         """How long reads take at present. A slow one counts for less and less as it ages."""

@@ -4,8 +4,10 @@ Unlike with a semaphore, whoever waits is only a key in a list and not a task. S
 wait in little memory. A limiter calls `on_room` when a permit comes free, and its owner then reconciles a waiting key.
 """
 
+import asyncio
 from collections import OrderedDict, deque
 from collections.abc import Callable
+from typing import Self
 
 
 class Limiter:
@@ -84,3 +86,23 @@ class Permits:
     def release_all(self) -> None:
         for limiter in list(self._held):
             self.release(limiter)
+
+
+class SemaphorePermit:
+    """Like `async with semaphore`, but `release` can give the permit back before the block ends."""
+
+    def __init__(self, semaphore: asyncio.Semaphore) -> None:
+        self._semaphore = semaphore
+        self._is_held = False
+
+    async def __aenter__(self) -> Self:
+        self._is_held = await self._semaphore.acquire()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.release()
+
+    def release(self) -> None:
+        if self._is_held:
+            self._is_held = False
+            self._semaphore.release()

@@ -329,7 +329,7 @@ class Reconciler(EventHandler):
 
         try:
             # If the pod is terminating, a delete of ours has landed after all, and its mark must stay.
-            pod = await writes.set_conditions(
+            pod, _ = await writes.set_conditions(
                 self._cache, state.pod, wanted, lambda: not state.pod.is_terminating, on_slow
             )
             if conditions.differ(pod, wanted, self._cache.namespace):

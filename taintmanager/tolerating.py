@@ -7,12 +7,12 @@ This follows from outcomes and has a queue of its own, so a slow admission webho
 """
 
 import asyncio
-import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from kubeloop.errors import ApiError
+from kubeloop.limiter import SemaphorePermit
 from kubeloop.logs import Log
 from kubeloop.queue import WorkQueue
 from taintmanager.cache import Cache
@@ -49,8 +49,8 @@ class TolerationWriter:
         """By UID, the pods that we keep and that lack a toleration."""
         self._is_failing = False
         self._at_once = asyncio.Semaphore(_AT_ONCE)
-        self._slow: list[tuple[str, ...]] = []
-        """The workload of each slow write that is under way."""
+        self._slow: dict[str, tuple[str, ...]] = {}
+        """By the pod's UID, the workload of each slow write that is under way."""
 
     async def run(self) -> None:
         try:
@@ -78,22 +78,22 @@ class TolerationWriter:
         return [placeholder(each.key, each.value) for each in untolerated]
 
     async def _handle(self, uid: str) -> None:
-        await self._at_once.acquire()
-        with contextlib.ExitStack() as permit:
-            permit.callback(self._at_once.release)
+        async with SemaphorePermit(self._at_once) as permit:
             if (kept := self._kept.get(uid)) is None:
                 return
             workload = kept.pod.workload
+            if list(self._slow.values()).count(workload) >= _SLOW_FOR_WORKLOAD:
+                self._queue.add_at(uid, self._cache.clock.now() + _SLOW_PAUSE_SECONDS)
+                return
 
             def on_slow() -> None:
-                permit.close()
-                self._slow.append(workload)
-                permit.callback(self._slow.remove, workload)
+                permit.release()
+                self._slow[uid] = workload
 
-            if self._slow.count(workload) < _SLOW_FOR_WORKLOAD:
+            try:
                 await self._write(kept, on_slow)
-            else:
-                self._queue.add_at(uid, self._cache.clock.now() + _SLOW_PAUSE_SECONDS)
+            finally:
+                self._slow.pop(uid, None)
 
     async def _write(self, kept: _Kept, on_slow: writes.OnSlow) -> None:
         # A write would make the pod's mark or delete start again. If the eviction fails, a new outcome brings it back.

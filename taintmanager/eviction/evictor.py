@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 
 from kubeloop.errors import ApiError, Withheld
-from kubeloop.limiter import Permits
+from kubeloop.limiter import Permits, SemaphorePermit
 from kubeloop.runtime import Options
 from taintmanager.cache import Cache
 from taintmanager.eviction import budgets, writes
@@ -81,8 +81,8 @@ class Eviction:
     eviction_tries: int = 1
     """An eviction that meets a conflict still uses up a disruption budget, so it is repeated only if there is none."""
     checked_at: float = -math.inf
-    is_writer: bool = False
-    """It is one of the `_WRITERS`."""
+    writer: SemaphorePermit | None = None
+    """Its place among the `_WRITERS`."""
 
     @property
     def by_eviction(self) -> bool:
@@ -179,19 +179,13 @@ class Evictor:
     @contextlib.asynccontextmanager
     async def _as_writer(self, eviction: Eviction) -> AsyncIterator[None]:
         """A resumed eviction does not wait. Behind other pods' slow marks, its new approval would expire too."""
-        if not eviction.is_marked_already:
-            eviction.is_writer = await self._writers.acquire()
-        try:
-            if eviction.is_writer and self.limits.slow_evictions.has_turned_slow(eviction.pod(), eviction.permits):
+        if eviction.is_marked_already:
+            yield
+            return
+        async with SemaphorePermit(self._writers) as eviction.writer:
+            if self.limits.slow_evictions.has_turned_slow(eviction.pod(), eviction.permits):
                 raise Withheld("writes to pods like it are slow, so other pods go first")
             yield
-        finally:
-            self._release_writer(eviction)
-
-    def _release_writer(self, eviction: Eviction) -> None:
-        if eviction.is_writer:
-            eviction.is_writer = False
-            self._writers.release()
 
     def _on_slow(self, eviction: Eviction) -> writes.OnSlow:
         """When a write of this eviction is slow, it makes room for those of other workloads."""
@@ -201,7 +195,8 @@ class Evictor:
             eviction.permits.release(self.limits.fast)
             if eviction.is_paced:
                 eviction.permits.take(self.limits.slow_paced)
-            self._release_writer(eviction)
+            if eviction.writer:
+                eviction.writer.release()
 
         return make_room
 
@@ -229,19 +224,14 @@ class Evictor:
 
     async def _mark(self, eviction: Eviction, guard: writes.Guard) -> tuple[Pod, bool]:
         """Returns the marked pod, and whether this write changed it. An earlier leader's mark may have landed late."""
-        sent_for = 0
-
-        def note_version() -> bool:
-            nonlocal sent_for
-            sent_for = eviction.pod().version
-            return guard()
-
         started = eviction.approval.reason, eviction.approval.message
         wanted = conditions.wanted(veto=eviction.veto, claim=self._cache.settings.pod_selector, started=started)
-        marked = await writes.set_conditions(self._cache, eviction.pod(), wanted, note_version, self._on_slow(eviction))
+        marked, is_changed = await writes.set_conditions(
+            self._cache, eviction.pod(), wanted, guard, self._on_slow(eviction)
+        )
         eviction.has_written = True
         self._on_marked(marked, eviction.approval.explain(eviction.policy))
-        return marked, marked.version > sent_for
+        return marked, is_changed
 
     async def _delete(self, eviction: Eviction, marked: Pod, guard: writes.Guard) -> None:
         by_eviction, on_slow = eviction.by_eviction, self._on_slow(eviction)

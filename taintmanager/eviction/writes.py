@@ -24,15 +24,20 @@ NO_VERSION = 1
 """A resourceVersion that no pod has ever had. A delete that names it can never succeed."""
 
 
-async def set_conditions(cache: Cache, pod: Pod, wanted: conditions.Conditions, guard: Guard, on_slow: OnSlow) -> Pod:
-    async def send(pod: Pod) -> Pod:
+async def set_conditions(
+    cache: Cache, pod: Pod, wanted: conditions.Conditions, guard: Guard, on_slow: OnSlow
+) -> tuple[Pod, bool]:
+    """Returns the pod as it now is, and whether it differs from the version that the patch was made for."""
+
+    async def send(pod: Pod) -> tuple[Pod, bool]:
         patch = conditions.status_patch(pod, wanted, cache.namespace, timestamp(cache.clock.wall()))
         params = {"fieldManager": FIELD_MANAGER + cache.namespace}
         with cache.expecting_write(pod):
             answer = await cache.api.write(
                 "PATCH", pod.path("status"), patch, guard=guard, params=params, on_slow=on_slow
             )
-            return cache.add_response(answer)
+            written = cache.add_response(answer)
+            return written, written.version > pod.version
 
     return await retry_on_conflict(cache, pod, send)
 
