@@ -15,7 +15,7 @@ from benchmarks.environment import environment
 from benchmarks.isolation import held
 from benchmarks.meters import Profiler
 from benchmarks.plan import Plan
-from benchmarks.reporting import Steps, machine, output_option, publish
+from benchmarks.reporting import Steps, machine, output_option, save, show
 from benchmarks.results import COSTS, OURS, TARGETS, Round, summarize
 from benchmarks.trial import Trial
 
@@ -110,7 +110,8 @@ def _report(plan: Plan, pod_bytes: int, rows: Set[str], rounds: Sequence[Round],
         "rounds": [each.figures for each in rounds],
         "outcomes": [dataclasses.asdict(each) for each in outcomes],
     }
-    publish(stem, [caption, *tables.paragraphs(plan, len(rounds), outcomes)], results)
+    save(stem, [caption, *tables.paragraphs(plan, len(rounds), outcomes)], results)
+    show(stem)
     chart.draw(targets, caption, stem.with_suffix(".png"))
 
 

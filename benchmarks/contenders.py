@@ -2,7 +2,8 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from benchmarks.results import ALONE, LIFTED, OURS
@@ -52,3 +53,14 @@ def wait_loaded(process: Service) -> None:
         return re.search("Caches are synced.*taint", process.logs()) is not None
 
     wait_for(leads, f"{process.name} to load its caches and lead", timeout=180, interval=0.25)
+
+
+def wait_announced(cluster: Cluster, tainters: Collection[Service]) -> None:
+    """Wait out the `RegisteredNode` event that a new tainter writes for each node, which is no cost of heartbeats."""
+    since = time.time()
+
+    def is_over() -> bool:
+        events = [event for tainter in tainters for event in cluster.audit(resource="events", user=tainter.name)]
+        return time.time() - max([since, *(event.answered_at for event in events)]) > 2
+
+    wait_for(is_over, "the tainters to stop writing events", timeout=300, interval=0.5)

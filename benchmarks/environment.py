@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks import manifests
-from benchmarks.etcd import Etcd
+from benchmarks.etcd import LEASES, NODES, PODS, Etcd
 from kubesandbox import objects
 from kubesandbox.api import Json
 from kubesandbox.audit import ADMIN_USER
@@ -25,9 +25,6 @@ _AUDIT_POLICY = {
     "omitStages": ["RequestReceived"],
     "rules": [{"level": "None", "users": ["system:apiserver", ADMIN_USER]}, {"level": "Metadata"}],
 }
-_PODS = "/registry/pods/default/"
-_NODES = "/registry/minions/"
-_LEASES = "/registry/leases/kube-node-lease/"
 _TEMPLATE_NUMBER = 99_999
 _APPS = 1000
 
@@ -74,7 +71,7 @@ class Template(NamedTuple):
 class Environment:
     def __init__(self, cluster: Cluster, etcd: Etcd, health_seconds: int) -> None:
         self.cluster = cluster
-        self._etcd = etcd
+        self.etcd = etcd
         self._health_seconds = health_seconds
         self._templates: dict[int | None, Template] = {}
         self._node = Template(b"", "")
@@ -89,20 +86,20 @@ class Environment:
         }
         uid = objects.uid_of(cluster.create(manifests.node(model, "zone-x")))
         cluster.untaint(model, objects.NOT_READY, effect="NoSchedule")
-        self._node = self._take(_NODES + model, uid)
-        lease = self._take(_LEASES + model, objects.uid_of(cluster.create(objects.lease(model))))
+        self._node = self._take(NODES + model, uid)
+        lease = self._take(LEASES + model, objects.uid_of(cluster.create(objects.lease(model))))
         cluster.apiserver.kill()
-        self._etcd.put(self.stored_node(number, zone) for number, zone in enumerate(zones))
-        self._etcd.put((_LEASES + name, lease.copy({model: name})) for name in map(node_name, range(len(zones))))
-        revision = self._etcd.put(map(self.stored_pod, placements))
+        self.etcd.put(self.stored_node(number, zone) for number, zone in enumerate(zones))
+        self.etcd.put((LEASES + name, lease.copy({model: name})) for name in map(node_name, range(len(zones))))
+        revision = self.etcd.put(map(self.stored_pod, placements))
         cluster.restart_apiserver()
         self._wait_cached(revision)
         self.pod_bytes = len(cluster.api.http.get(f"/api/v1/namespaces/default/pods/{placements[-1].name}").content)
 
     def replace(self, placements: Sequence[Placement]) -> None:
         """Replace these pods with running ones that have new UIDs."""
-        self._etcd.delete(_PODS + placement.name for placement in placements)
-        self._wait_cached(self._etcd.put(map(self.stored_pod, placements)))
+        self.etcd.delete(PODS + placement.name for placement in placements)
+        self._wait_cached(self.etcd.put(map(self.stored_pod, placements)))
 
     @contextlib.contextmanager
     def added(self, others: Iterable[Stored], pods: Iterable[Stored]) -> Iterator[None]:
@@ -115,11 +112,11 @@ class Environment:
                 yield key, value
 
         try:
-            self._etcd.put(noted(others))
-            self._wait_cached(self._etcd.put(noted(pods)))
+            self.etcd.put(noted(others))
+            self._wait_cached(self.etcd.put(noted(pods)))
             yield
         finally:
-            self._etcd.delete(reversed(keys))
+            self.etcd.delete(reversed(keys))
 
     def template(self, key: str, manifest: Json) -> Template:
         """Create the object, and take what the API server stored under `key` out of etcd."""
@@ -128,7 +125,7 @@ class Environment:
     def stored_node(self, number: int, zone: str) -> Stored:
         name = node_name(number)
         names = {node_name(_TEMPLATE_NUMBER): name, "zone-x": f"zone-{zone}", manifests.BOOT_ID: str(uuid.uuid4())}
-        return _NODES + name, self._node.copy(names)
+        return NODES + name, self._node.copy(names)
 
     def stored_pod(self, placement: Placement) -> Stored:
         app = (placement.node * 31 + placement.slot) % _APPS
@@ -138,7 +135,7 @@ class Environment:
             _app(_TEMPLATE_NUMBER): _app(app),
             owner_uid(_TEMPLATE_NUMBER): owner_uid(app),
         }
-        return _PODS + placement.name, self._templates[placement.deadline].copy(names)
+        return PODS + placement.name, self._templates[placement.deadline].copy(names)
 
     def collect_garbage(self) -> None:
         """Have the API server do that now. It takes seconds of CPU, which would otherwise fall on one contender."""
@@ -168,11 +165,11 @@ class Environment:
             deadline=deadline,
             health_seconds=self._health_seconds,
         )
-        return self.template(_PODS + name, manifest)
+        return self.template(PODS + name, manifest)
 
     def _take(self, key: str, uid: str) -> Template:
-        template = Template(self._etcd.get(key), uid)
-        self._etcd.delete([key])
+        template = Template(self.etcd.get(key), uid)
+        self.etcd.delete([key])
         return template
 
     def _wait_cached(self, revision: int) -> None:

@@ -9,6 +9,9 @@ from typing import Any
 import httpx
 import msgspec
 
+PODS = "/registry/pods/default/"
+NODES = "/registry/minions/"
+LEASES = "/registry/leases/kube-node-lease/"
 _OPERATIONS = 100
 """etcd allows 128 to a transaction."""
 
@@ -30,6 +33,10 @@ class Etcd:
 
     def delete(self, keys: Iterable[str]) -> int:
         return self._apply({"requestDeleteRange": {"key": key.encode()}} for key in keys)
+
+    def compact(self, revision: int) -> None:
+        """Drop the history before that revision, and wait until its space is free."""
+        self._call("compaction", {"revision": revision, "physical": True})
 
     def _apply(self, operations: Iterable[object]) -> int:
         revision, rest = 0, iter(operations)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Mapping
 
 from benchmarks import meters, stubs, traffic
-from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.contenders import EVICTOR, TAINTER, running, wait_announced, wait_loaded
 from benchmarks.features import everything_on
 from benchmarks.manifests import HOLD
 from benchmarks.plan import HELD_NODE
@@ -59,7 +59,7 @@ def follow(trial: Trial, contenders: Collection[str]) -> None:
                     into.record("pod-update", name, (used - before[name]) / count * 1e6)
 
         if tainters:
-            _wait_announced(cluster, tainters.values())
+            wait_announced(cluster, tainters.values())
             _wait_fenceable(tainters[OURS], power, plan.nodes)
             with profiled("heartbeat", tainters):
                 before, sent = _cpu_seconds(tainters), heartbeats.sent
@@ -79,16 +79,6 @@ def follow(trial: Trial, contenders: Collection[str]) -> None:
 
 def _cpu_seconds(processes: Mapping[str, Service]) -> dict[str, float]:
     return {name: meters.cpu_seconds(process) for name, process in processes.items()}
-
-
-def _wait_announced(cluster: Cluster, tainters: Collection[Service]) -> None:
-    """Wait out the `RegisteredNode` event that a new tainter writes for each node, which is no cost of heartbeats."""
-
-    def is_over() -> bool:
-        events = [event for tainter in tainters for event in cluster.audit(resource="events", user=tainter.name)]
-        return all(time.time() - event.answered_at > 2 for event in events)
-
-    wait_for(is_over, "the tainters to stop writing events", timeout=300, interval=0.5)
 
 
 def _wait_fenceable(tainter: Service, power: stubs.Stub, nodes: int) -> None:

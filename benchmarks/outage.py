@@ -1,4 +1,4 @@
-"""The parts of `scale`. Each starts from a healthy zone, and reads the audit log only once its work is over."""
+"""The parts of `scale`. Each starts from a healthy zone, and leaves the audit log unread while it is timed."""
 
 import contextlib
 import re
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from benchmarks import meters, outage_checks
-from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
+from benchmarks.contenders import EVICTOR, TAINTER, running, wait_announced, wait_loaded
 from benchmarks.replay import Kind, Write, replay, writes_among
 from benchmarks.reporting import Check, figure
 from benchmarks.results import BARE, OURS
@@ -69,7 +69,7 @@ class Outage:
         heartbeats, zone = self._heartbeats, self._zone
         self._prepare()
         with self._started(_BRAKED) as processes:
-            _wait_announced(processes[TAINTER])
+            wait_announced(self._cluster, [processes[TAINTER]])
             with self._profiled("steady", processes):
                 before, sent, started = self._cpu_seconds(processes), heartbeats.sent, time.monotonic()
                 time.sleep(_STEADY_SECONDS)
@@ -129,6 +129,7 @@ class Outage:
     def _prepare(self) -> None:
         if self._written:
             self._zone.restore(self._written)
+        self._heartbeats.longest_gap_seconds = 0
         self._cluster.forget_audit()
 
     @contextlib.contextmanager
@@ -188,13 +189,6 @@ def _scrape(process: Service, counter: str) -> tuple[float, float]:
         return sum(map(float, re.findall(rf"^{re.escape(series)}\S* (\S+)$", text, re.MULTILINE)))
 
     return total(counter), total(_CREATED)
-
-
-def _wait_announced(tainter: Service) -> None:
-    """Wait out the `RegisteredNode` event that a new leader writes for each node."""
-    created = -1.0
-    while created != (created := _scrape(tainter, _MARKED)[1]):
-        time.sleep(1)
 
 
 def _peaks(processes: Mapping[str, Service]) -> dict[str, float]:

@@ -8,8 +8,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 import aiohttp
-import msgspec
 
+from benchmarks import traffic
 from benchmarks.contenders import EVICTOR, TAINTER
 from kubesandbox import objects
 from kubesandbox.audit import Request
@@ -71,17 +71,11 @@ def replay(cluster: Cluster, token: str, writes: Iterable[Write]) -> None:
     async def work(session: aiohttp.ClientSession) -> None:
         for name, kinds in waiting:
             for index, kind in enumerate(kinds):
-                method, path, body = _request(kind, name, is_last=kind not in kinds[index + 1 :])
-                media = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
-                data, headers = msgspec.json.encode(body), {"Content-Type": media}
-                async with session.request(method, path, data=data, headers=headers) as answer:
-                    await answer.read()
+                await traffic.send(session, *_request(kind, name, is_last=kind not in kinds[index + 1 :]))
 
     async def run() -> None:
-        connector = aiohttp.TCPConnector(ssl=cluster.trust)
-        headers = {"Authorization": f"Bearer {token}", "Accept-Encoding": "identity"}
-        async with aiohttp.ClientSession(cluster.url, connector=connector, headers=headers, raise_for_status=True) as s:
-            await asyncio.gather(*(work(s) for _ in range(_WORKERS)))
+        async with traffic.connect(cluster, token) as session:
+            await asyncio.gather(*(work(session) for _ in range(_WORKERS)))
 
     asyncio.run(run())
 

@@ -70,18 +70,22 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
-def publish(stem: Path, paragraphs: Iterable[str], results: Mapping[str, object]) -> None:
-    text = "\n\n".join(paragraphs) + "\n"
-    stem.with_suffix(".md").write_text(text)
+def save(stem: Path, paragraphs: Iterable[str], results: Mapping[str, object], checks: Sequence[Check] = ()) -> None:
+    if checks:
+        verdicts = [(claim, seen, "yes" if holds else "**no**") for claim, seen, holds in checks]
+        paragraphs = [*paragraphs, table(("Check", "Seen", "Holds"), verdicts)]
+        results = {**results, "checks": [check._asdict() for check in checks]}
+    stem.with_suffix(".md").write_text("\n\n".join(paragraphs) + "\n")
     stem.with_suffix(".json").write_text(json.dumps({"machine": machine(), **results}, indent=2) + "\n")
-    click.echo(text)
+
+
+def show(stem: Path) -> None:
+    """Print what was saved."""
+    click.echo(stem.with_suffix(".md").read_text())
     click.echo(f"Saved as {stem}.*", err=True)
 
 
-def conclude(stem: Path, paragraphs: Iterable[str], checks: Sequence[Check], results: Mapping[str, object]) -> None:
-    """Publish, and exit with 1 if a check failed."""
-    verdicts = table(
-        ("Check", "Seen", "Holds"), [(claim, seen, "yes" if ok else "**no**") for claim, seen, ok in checks]
-    )
-    publish(stem, [*paragraphs, verdicts], {**results, "checks": [check._asdict() for check in checks]})
+def conclude(stem: Path, checks: Iterable[Check]) -> None:
+    """Print what was saved, and exit with 1 if a check failed."""
+    show(stem)
     sys.exit(not all(check.holds for check in checks))

@@ -18,8 +18,8 @@ from benchmarks.contenders import EVICTOR, TAINTER
 from benchmarks.environment import environment, placements_on
 from benchmarks.manifests import HOLD
 from benchmarks.outage import LIFTED, Outage, Part
-from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option, table
-from benchmarks.zone import CompactingEtcd, StoredHeartbeats, Zone
+from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option, save, table
+from benchmarks.zone import StoredHeartbeats, Zone
 
 _LOST_SHARE = 0.32
 _HELD_NODES = 5
@@ -78,40 +78,47 @@ def main(
     # Go lets its heap grow to twice what is live, which the API server could not afford once it also holds a history.
     os.environ.setdefault("GOMEMLIMIT", str(int(_SERVERS_SHARE_OF_MEMORY * psutil.virtual_memory().total)))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results: Results | None = None
+    checks: list[Check] = []
+
+    def report() -> list[Check]:
+        """Save the parts that are finished, so that a kill loses none of them."""
+        results.server_megabytes = meters.peak_megabytes(env.cluster.apiserver)
+        setting = (
+            f"{machine()}; {nodes:,} nodes and {nodes * pods_per_node:,} pods of {env.pod_bytes / 1000:.1f} kB, "
+            f"for which the API server took {results.server_megabytes / 1000:.1f} GB. "
+            f"{lost:,} nodes with {len(zone.pods):,} pods fall silent, with a grace period of {grace} s, "
+            f"tolerations of {toleration} s and `{' '.join([*LIFTED[TAINTER], *LIFTED[EVICTOR]])}`."
+        )
+        so_far = list(_checks(results, rounds, len(zone.pods)))
+        save(output / "scale", [setting, *_tables(results)], dataclasses.asdict(results), so_far)
+        return so_far
+
     try:
         with Steps(2 + 2 * rounds) as steps, contextlib.ExitStack() as stack:
             steps.begin(f"loading {nodes:,} nodes and {nodes * pods_per_node:,} pods")
             placements = placements_on(range(nodes), pods_per_node)
             env = stack.enter_context(environment(zones, placements, health_seconds=toleration))
             env.taint(range(nodes - _HELD_NODES, nodes), HOLD)
-            etcd = stack.enter_context(contextlib.closing(CompactingEtcd(env.cluster.folder)))
-            zone, heartbeats = Zone(env, etcd, lost, pods_per_node), StoredHeartbeats(etcd, nodes)
+            zone, heartbeats = Zone(env, lost, pods_per_node), StoredHeartbeats(env.etcd, nodes)
             outage = Outage(env.cluster, zone, heartbeats, grace, meters.Profiler(output, profile))
             meters.wait_quiet(env.cluster.apiserver)
             stack.enter_context(heartbeats.running())
 
             steps.begin("every node is alive, and then the zone is lost at rates that bind")
             results = Results(outage.run_braked(toleration))
+            checks = report()
             for number in range(1, rounds + 1):
                 turns = [("ours", results.ours), ("the bare client", results.bare)]
                 for name, parts in turns if number % 2 else reversed(turns):
                     steps.begin(f"round {number}: {name}")
                     parts.append(outage.run_ours(toleration) if parts is results.ours else outage.run_bare())
-                    results.server_megabytes = meters.peak_megabytes(env.cluster.apiserver)
+                    checks = report()
                     steps.console.print(f"round {number}: {name} took {parts[-1].seconds:.0f} s")
     except (KeyboardInterrupt, Exception):
-        if results is None:
+        if not checks:
             raise
         traceback.print_exc()  # What was measured until then is still reported.
-    setting = (
-        f"{machine()}; {nodes:,} nodes and {nodes * pods_per_node:,} pods of {env.pod_bytes / 1000:.1f} kB, "
-        f"for which the API server took {results.server_megabytes / 1000:.1f} GB. "
-        f"{lost:,} nodes with {len(zone.pods):,} pods fall silent, with a grace period of {grace} s, "
-        f"tolerations of {toleration} s and `{' '.join([*LIFTED[TAINTER], *LIFTED[EVICTOR]])}`."
-    )
-    checks = list(_checks(results, rounds, len(zone.pods)))
-    conclude(output / "scale", [setting, *_tables(results)], checks, dataclasses.asdict(results))
+    conclude(output / "scale", checks)
 
 
 def _checks(results: Results, rounds: int, lost_pods: int) -> Iterator[Check]:

@@ -14,7 +14,7 @@ import click
 from benchmarks import meters
 from benchmarks.contenders import EVICTOR, TAINTER, running, wait_loaded
 from benchmarks.environment import Environment, Placement, environment, node_name, placements_on
-from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option
+from benchmarks.reporting import Check, Steps, conclude, figure, machine, output_option, save
 from benchmarks.results import OURS
 from benchmarks.traffic import Heartbeats
 from kubesandbox import objects
@@ -71,7 +71,8 @@ def main(*, seconds: int, pods_per_node: int, profile: bool, output: Path) -> No
         f"{machine()}; {cycles} cycles in {elapsed:.0f} s, in each of which {_FAILING} nodes failed and returned, "
         f"and {_FAILING * pods_per_node} new pods were vetoed and released."
     )
-    conclude(output / "soak", [caption], checks, {"cycles": cycles, "heap_megabytes": samples})
+    save(output / "soak", [caption], {"cycles": cycles, "heap_megabytes": samples}, checks)
+    conclude(output / "soak", checks)
 
 
 def _cycle(env: Environment, hook: HookServer, placements: Sequence[Placement]) -> None:

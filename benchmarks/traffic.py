@@ -21,7 +21,7 @@ _CONNECTIONS = 100
 _BARE_WORKERS = 32
 
 
-def _session(cluster: Cluster, token: str) -> aiohttp.ClientSession:
+def connect(cluster: Cluster, token: str) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         cluster.url,
         connector=aiohttp.TCPConnector(ssl=cluster.trust, limit=_CONNECTIONS),
@@ -30,7 +30,7 @@ def _session(cluster: Cluster, token: str) -> aiohttp.ClientSession:
     )
 
 
-async def _send(session: aiohttp.ClientSession, method: str, path: str, body: object) -> bytes:
+async def send(session: aiohttp.ClientSession, method: str, path: str, body: object) -> bytes:
     kind = "application/strategic-merge-patch+json" if method == "PATCH" else "application/json"
     async with session.request(method, path, data=msgspec.json.encode(body), headers={"Content-Type": kind}) as answer:
         return await answer.read()
@@ -89,9 +89,9 @@ class Heartbeats:
             lease["metadata"]["resourceVersion"] = leases[index]["metadata"]["resourceVersion"]
             try:
                 if lease["metadata"]["resourceVersion"]:
-                    answer = await _send(session, "PUT", f"{_LEASES}/{name}", lease)
+                    answer = await send(session, "PUT", f"{_LEASES}/{name}", lease)
                 else:
-                    answer = await _send(session, "PATCH", f"{_LEASES}/{name}", {"spec": lease["spec"]})
+                    answer = await send(session, "PATCH", f"{_LEASES}/{name}", {"spec": lease["spec"]})
             except (aiohttp.ClientError, TimeoutError):
                 self.failed += 1
                 leases[index]["metadata"]["resourceVersion"] = ""  # The write may have landed.
@@ -101,7 +101,7 @@ class Heartbeats:
             self.longest_gap_seconds = max(self.longest_gap_seconds, time.monotonic() - renewed_at[index])
             renewed_at[index] = time.monotonic()
 
-        async with _session(self._cluster, self._cluster.token) as session:
+        async with connect(self._cluster, self._cluster.token) as session:
             await _evenly(itertools.takewhile(lambda _: self._is_running, itertools.count()), self._rate, renew)
 
 
@@ -111,9 +111,9 @@ def update_pods(cluster: Cluster, placements: Sequence[Placement], *, count: int
     async def run() -> None:
         async def update(step: int) -> None:
             patch = {"metadata": {"annotations": {"bench.example/touched": str(time.time_ns())}}}
-            await _send(session, "PATCH", f"{_PODS}/{placements[step * len(placements) // count].name}", patch)
+            await send(session, "PATCH", f"{_PODS}/{placements[step * len(placements) // count].name}", patch)
 
-        async with _session(cluster, cluster.token) as session:
+        async with connect(cluster, cluster.token) as session:
             await _evenly(range(count), rate, update)
 
     asyncio.run(run())
@@ -133,12 +133,12 @@ def evict_with_bare_client(cluster: Cluster, token: str, placements: Sequence[Pl
                 "message": f"Marking for deletion Pod default/{placement.name} on {node_name(placement.node)}",
                 "type": "Normal",
             }
-            await _send(session, "POST", "/api/v1/namespaces/default/events", event)
-            await _send(session, "PATCH", f"{_PODS}/{placement.name}/status", {"status": {"conditions": [mark]}})
-            await _send(session, "DELETE", f"{_PODS}/{placement.name}", {})
+            await send(session, "POST", "/api/v1/namespaces/default/events", event)
+            await send(session, "PATCH", f"{_PODS}/{placement.name}/status", {"status": {"conditions": [mark]}})
+            await send(session, "DELETE", f"{_PODS}/{placement.name}", {})
 
     async def run() -> None:
-        async with _session(cluster, token) as session:
+        async with connect(cluster, token) as session:
             await asyncio.gather(*(work(session) for _ in range(_BARE_WORKERS)))
 
     asyncio.run(run())

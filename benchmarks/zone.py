@@ -9,36 +9,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import meters
 from benchmarks.environment import Environment, node_name, placements_on
-from benchmarks.etcd import Etcd
+from benchmarks.etcd import LEASES, NODES, Etcd
 
 HEARTBEAT_SECONDS = 10
 _BATCH_SECONDS = 0.1
-_NODES = "/registry/minions/"
-_LEASES = "/registry/leases/kube-node-lease/"
-
-
-class CompactingEtcd(Etcd):
-    def compact(self, revision: int) -> None:
-        """Drop the history before that revision, and wait until its space is free."""
-        self._call("compaction", {"revision": revision, "physical": True})
 
 
 class Zone:
     """The first `size` nodes, and their pods."""
 
-    def __init__(self, env: Environment, etcd: CompactingEtcd, size: int, pods_per_node: int) -> None:
+    def __init__(self, env: Environment, size: int, pods_per_node: int) -> None:
         self._env = env
-        self._etcd = etcd
         self._placements = placements_on(range(size), pods_per_node)
         self.nodes = set(map(node_name, range(size)))
         self.pods = {placement.name for placement in self._placements}
-        self._healthy = {_NODES + name: etcd.get(_NODES + name) for name in sorted(self.nodes)}
+        self._healthy = {NODES + name: env.etcd.get(NODES + name) for name in sorted(self.nodes)}
 
     def restore(self, written: Collection[str]) -> None:
         """Put back the nodes and each pod named in `written`. Meanwhile drop etcd's history, to stay in its quota."""
-        revision = self._etcd.put(self._healthy.items())
+        revision = self._env.etcd.put(self._healthy.items())
         with ThreadPoolExecutor(1) as thread:
-            compaction = thread.submit(self._etcd.compact, revision)
+            compaction = thread.submit(self._env.etcd.compact, revision)
             self._env.replace([placement for placement in self._placements if placement.name in written])
             compaction.result()
         meters.wait_quiet(self._env.cluster.apiserver, timeout=5)
@@ -52,7 +43,7 @@ class StoredHeartbeats:
 
     def __init__(self, etcd: Etcd, nodes: int) -> None:
         self._etcd = etcd
-        self._leases = {name: etcd.get(_LEASES + name) for name in map(node_name, range(nodes))}
+        self._leases = {name: etcd.get(LEASES + name) for name in map(node_name, range(nodes))}
         self.rate = nodes / HEARTBEAT_SECONDS
         self.silent: Collection[str] = ()
         self.sent = 0
@@ -76,7 +67,7 @@ class StoredHeartbeats:
             due = min(int((time.monotonic() - started) * self.rate) - turns, len(self._leases))
             turns += due
             if batch := [name for name in itertools.islice(names, due) if name not in self.silent]:
-                self._etcd.put((_LEASES + name, self._leases[name]) for name in batch)
+                self._etcd.put((LEASES + name, self._leases[name]) for name in batch)
                 now = time.monotonic()
                 self.sent += len(batch)
                 self.longest_gap_seconds = max(self.longest_gap_seconds, *(now - renewed_at[name] for name in batch))
