@@ -53,6 +53,25 @@ def needs_all(size):
     return answer
 
 
+def vetoed(sim, settings):
+    """Start a manager, and let the hook veto the due members. It is asked again every 2 s."""
+    sim.hook.answer = veto(retry_after_seconds=2)
+    manager = started(sim, settings)
+    sim.taint("dying", "x")
+    sim.advance(1)
+    return manager
+
+
+def vetoed_with_a_stale_count(sim, size):
+    """The hook will approve next, since the stalled watch hides that a member is no longer ready."""
+    add_members(sim, size)
+    manager = vetoed(sim, EVICTING)
+    manager.link.stall_watches("pods")
+    set_ready(sim, "db-002", "False")
+    sim.hook.answer = needs_all(size)
+    return manager
+
+
 def reads_since(sim, moment):
     resources = ("pods", "nodes", "persistentvolumeclaims", "persistentvolumes")
     calls = (call for call in sim.requests() if call.sent_at > moment and call.verb in ("get", "list"))
@@ -117,10 +136,7 @@ UNSEEN = {
 @pytest.mark.parametrize("change", UNSEEN)
 def test_an_approval_on_a_stale_count_evicts_nothing(sim, size, change):
     add_members(sim, size, nodes=2 if size == SHORT else 20)
-    sim.hook.answer = veto(retry_after_seconds=2)
-    manager = started(sim, HOOKED)
-    sim.taint("dying", "x")
-    sim.advance(1)
+    manager = vetoed(sim, HOOKED)
     manager.link.stall_watches("pods", "nodes")
     UNSEEN[change](sim)
     sim.hook.answer = needs_all(size)
@@ -135,14 +151,7 @@ def test_an_approval_on_a_stale_count_evicts_nothing(sim, size, change):
 
 @pytest.mark.parametrize("size", [SHORT, LONG])
 def test_an_approval_on_a_stale_count_does_not_lift_a_veto_for_the_failure_policy(sim, size):
-    add_members(sim, size)
-    sim.hook.answer = veto(retry_after_seconds=2)
-    manager = started(sim, EVICTING)
-    sim.taint("dying", "x")
-    sim.advance(1)
-    manager.link.stall_watches("pods")
-    set_ready(sim, "db-002", "False")
-    sim.hook.answer = needs_all(size)
+    vetoed_with_a_stale_count(sim, size)
     sim.until(lambda: sim.hook.calls[-1].outcome == approve())
     sim.hook.answer = HookError("the hook refused the connection")
     sim.advance(60)
@@ -150,14 +159,7 @@ def test_an_approval_on_a_stale_count_does_not_lift_a_veto_for_the_failure_polic
 
 
 def test_nor_does_it_if_the_leader_dies_after_the_mark(sim):
-    add_members(sim, LONG)
-    sim.hook.answer = veto(retry_after_seconds=2)
-    manager = started(sim, EVICTING)
-    sim.taint("dying", "x")
-    sim.advance(1)
-    manager.link.stall_watches("pods")
-    set_ready(sim, "db-002", "False")
-    sim.hook.answer = needs_all(LONG)
+    manager = vetoed_with_a_stale_count(sim, LONG)
     sim.until(lambda: "DisruptionTarget" in traces(sim.pod("db-000")))
     manager.crash()
     sim.hook.answer = HookError("the hook refused the connection")
@@ -187,10 +189,7 @@ def test_nor_does_it_for_a_drain(sim):
 @pytest.mark.parametrize("size", [SHORT, LONG])
 def test_an_approval_on_a_count_that_proves_current_ends_the_veto(sim, size):
     add_members(sim, size)
-    sim.hook.answer = veto(retry_after_seconds=2)
-    started(sim, HOOKED)
-    sim.taint("dying", "x")
-    sim.advance(1)
+    vetoed(sim, HOOKED)
     sim.add_webhook("delete", refuses=lambda _: 403)
     sim.hook.answer = approve()
     sim.advance(30)
@@ -242,10 +241,7 @@ def test_a_large_group_is_listed_once_and_keeps_its_quorum(sim, has_hook):
 
 def test_a_large_group_is_listed_again_if_the_watch_does_not_deliver_the_mark(sim):
     add_members(sim, LONG, due=2)
-    sim.hook.answer = veto(retry_after_seconds=2)
-    manager = started(sim, HOOKED)
-    sim.taint("dying", "x")
-    sim.advance(1)
+    manager = vetoed(sim, HOOKED)
     manager.link.stall_watches("pods")
     sim.hook.answer = approve()
     sim.advance(6)
