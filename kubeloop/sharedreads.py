@@ -27,9 +27,10 @@ class SharedReads(Generic[K, T]):
         self._fetch = fetch
         self._reads: dict[K, Read[T]] = {}
 
-    def get(self, key: K) -> Read[T]:
+    def get(self, key: K, *, lasting: float = 0.0) -> Read[T]:
+        """A read that will be shared for at least `lasting` seconds more."""
         read = self._reads.get(key)
-        if read is None or self._clock.now() - read.sent_at >= _SHARED_SECONDS:
+        if read is None or self._clock.now() - read.sent_at >= _SHARED_SECONDS - lasting:
             self._reads[key] = read = Read(self._clock.now(), asyncio.create_task(self._fetch(key)))
             read.task.add_done_callback(lambda _: self._finished(key, read))
         return read

@@ -101,6 +101,8 @@ class Cache(Snapshot):
         self.clock_calibrated = asyncio.Event()
         """Set once our clock is calibrated against the API server's."""
         self._needs_namespaces = asyncio.Event()
+        self._to_track: dict[str, str] = {}
+        """By UID, the node of each pod that has a condition of ours, in the present batch of watch events."""
         self._unanswered: dict[object, tuple[str, float]] = {}
         """Our writes to pods that may yet land: for each, the pod's node and until when."""
 
@@ -221,8 +223,18 @@ class Cache(Snapshot):
         elif is_terminating and _RESERVED in body:
             for handler in self._handlers:
                 handler.drained(change.raw)
-        elif not is_terminating and _OURS in body and (node := change.header.spec.node_name):
-            self.track(node)  # A late write of ours, or a crash, may have left a condition that must be removed.
+        # A late write of ours, or a crash, may have left a condition that must be removed. But a drained pod's delete
+        # is usually in the same batch of events as its reservation, and then its node need not be listed.
+        if is_terminating:
+            self._to_track.pop(change.header.metadata.uid, None)
+        elif _OURS in body and (node := change.header.spec.node_name):
+            self._to_track[change.header.metadata.uid] = node
+            asyncio.get_running_loop().call_soon(self._track_after_batch)
+
+    def _track_after_batch(self) -> None:
+        for node in self._to_track.values():
+            self.track(node)
+        self._to_track.clear()
 
     def _policies_changed(self, changed: RankedPolicies) -> None:
         self.policies = ranked(self.policy_informer.in_force.values())

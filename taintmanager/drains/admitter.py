@@ -139,6 +139,8 @@ class Admitter:
         reservation = reservation_of(pod, self._cache.clock)
         if reservation.admits_until <= self._now() < reservation.renewable_at and not self._starts_anew(pod, verdict):
             return _UNUSED
+        if verdict.hook is None:
+            self._live_check.read_ahead(pod)
         return await approver.approve(pod, verdict, volumes, deadline)
 
     def _starts_anew(self, pod: Pod, verdict: Verdict) -> bool:
@@ -170,7 +172,8 @@ class Admitter:
         by = f"{plain(verdict.policy.name, 60)} admitted request {plain(drain.id, 36)} of {plain(drain.user, 80)}"
         since = shared.last_transition_time if shared and not self._starts_anew(pod, verdict) else None
         message, reserved = f"EvictionPolicy {by}: {approval.message}", None
-        self._live_check.read_ahead(pod)
+        if verdict.hook:
+            self._live_check.read_ahead(pod)
         try:
             reserved = await self._writer.reserve(pod, approval, message, since=since)
             hold = await self._approver.reviewer.recount(self._cache, reserved, verdict, approval.told)

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 
 from kubeloop.errors import ApiError
-from kubeloop.sharedreads import SharedReads
+from kubeloop.sharedreads import Read, SharedReads
 from kubeloop.wire import resource_path
 from taintmanager.cache import Cache
 from taintmanager.objects import Node, Pod
@@ -21,6 +21,7 @@ _CATCH_UP_SECONDS = 0.5
 """How long to wait for the node watch to deliver a version that the read has shown."""
 _POLL_SECONDS = 0.01
 _RESTART_SECONDS = 2.0
+_AHEAD_SECONDS = 0.25
 
 
 class StaleCache(ApiError):
@@ -40,16 +41,9 @@ class LiveCheck:
         self._compared: tuple[dict[str, Policy], RankedPolicies, RankedPolicies] | None = None
         """The last list of policies and the cached ones, with what `_live_policies` made of the two."""
 
-    def read_ahead(self, pod: Pod, *, reads_node: bool = True) -> None:
-        """Send the reads of `confirm` all at once. If that follows within a second, it shares them."""
-        cache = self._cache
-        self._policies.get(None)
-        if cache.override_informer.installed:
-            self._overrides.get(None)
-        if reads_node:
-            self._nodes.get(pod.node)
-        if cache.policies.select_namespaces and cache.namespace_informer.loaded.is_set():
-            self._namespaces.get(pod.namespace)
+    def read_ahead(self, pod: Pod) -> None:
+        """Send the reads of `confirm` all at once. If that follows soon, it shares them."""
+        self._read(pod, reads_node=True, lasting=_AHEAD_SECONDS)
 
     async def confirm(
         self, pod: Pod, is_due_under: Callable[[RankedPolicies], bool], *, is_paced: bool, reads_node: bool = True
@@ -60,9 +54,7 @@ class LiveCheck:
         edits one, if the pod `is_due_under` them just the same.
         """
         cache = self._cache
-        self.read_ahead(pod, reads_node=reads_node)
-        policies = self._policies.get(None)
-        overrides = self._overrides.get(None) if cache.override_informer.installed else None
+        policies, overrides = self._read(pod, reads_node=reads_node)
         sent_at = min(policies.sent_at, (overrides or policies).sent_at)
         if reads_node:
             sent_at = min(sent_at, await self._confirm_node(pod.node, is_paced=is_paced))
@@ -85,6 +77,18 @@ class LiveCheck:
                 raise self._stale("namespaces", cache.namespace_informer.watch.reconnect)
             sent_at = min(sent_at, namespace.sent_at)
         return sent_at
+
+    def _read(
+        self, pod: Pod, *, reads_node: bool, lasting: float = 0.0
+    ) -> tuple[Read[dict[str, Policy]], Read[dict[str, StoredOverride]] | None]:
+        cache = self._cache
+        policies = self._policies.get(None, lasting=lasting)
+        overrides = self._overrides.get(None, lasting=lasting) if cache.override_informer.installed else None
+        if reads_node:
+            self._nodes.get(pod.node, lasting=lasting)
+        if cache.policies.select_namespaces and cache.namespace_informer.loaded.is_set():
+            self._namespaces.get(pod.namespace, lasting=lasting)
+        return policies, overrides
 
     def _live_policies(self, existing: dict[str, Policy]) -> RankedPolicies:
         """Those in force by this list. It is the very object in the cache if the two agree."""

@@ -91,3 +91,39 @@ def test_a_reservation_with_no_time_is_removed(sim, receivers):
     sim.patch("pods", "db-0", {"status": {"conditions": [{"type": RESERVED, "status": "True"}]}})
     sim.advance(5)
     assert condition_of(sim.pod("db-0"), RESERVED) is None
+
+
+def test_a_node_is_listed_only_for_a_reservation_that_outlives_its_batch_of_events(sim):
+    sim.add_node("n3")
+    sim.add_pod("db-3", "n3", labels={"app": "db"}, owner=owner("StatefulSet", "db"))
+    replica = started(sim, Settings(webhook=WEBHOOK))
+    replica.link.stall_watches("pods")
+    sim.run(sim.drains.evict("db-1"))
+    sim.run(sim.drains.evict("db-0"))
+
+    replica.link.resume()
+    sim.advance(1)
+
+    selectors = {call.params.get("fieldSelector") for call in sim.requests(verb="list", resource="pods")}
+    assert (sim.evicted_at.keys(), selectors & {"spec.nodeName=n0", "spec.nodeName=n1"}) == (
+        {"db-1"},
+        {"spec.nodeName=n0"},
+    )
+
+
+def test_the_live_check_of_a_drain_without_a_hook_adds_no_round_trip(sim):
+    """Whenever the request comes, and however old the shared reads are by then."""
+    replica = started(sim, Settings(webhook=WEBHOOK))
+    replica.link.latency = 0.01
+    for step in range(30):
+        sim.run(sim.drains.evict("db-1", dryRun=["All"]))
+        sim.advance(0.7 + step / 100)
+        since = sim.now
+        sim.run(sim.drains.evict("db-1", dryRun=["All"]))
+
+        calls = [call for call in sim.requests(user=replica.link.user) if call.sent_at >= since]
+        counted_at = next(call.at for call in calls if call.resource == "poddisruptionbudgets")
+        assert all(
+            call.sent_at < counted_at for call in calls if (call.verb, call.resource) == ("list", "evictionpolicies")
+        )
+        sim.advance(2)

@@ -99,7 +99,7 @@ MUTANTS = {
     "override-live-check": Mutant(
         6605,
         "held",
-        Edit("taintmanager.eviction.livecheck:LiveCheck.confirm", "if cache.override_informer.installed", "if False"),
+        Edit("taintmanager.eviction.livecheck:LiveCheck._read", "if cache.override_informer.installed", "if False"),
     ),
     "approve-keeps-a-pause": Mutant(
         6777, "held drained-held", Edit(_DECISION + "approving", " and not (policy and policy.is_pause)", "")
