@@ -40,6 +40,8 @@ from taintmanager.tolerating import TolerationWriter
 
 _RESTORE_SECONDS = 2.0
 _RESYNC_SECONDS = 1.0
+_PODS_FOR_EACH_RESYNC = 5000
+"""More pods than this are counted less often, in proportion, so that a lost zone does not keep us busy with that."""
 _CREDENTIALS_SECONDS = 10.0
 _MOST_NAMED = 100
 
@@ -206,12 +208,16 @@ class LeaderTasks(EventHandler):
 
     async def _resync(self) -> None:
         cache, policies = self._cache, self._cache.policy_informer
+        resyncs = 0
         while True:
             await asyncio.sleep(_RESYNC_SECONDS)
             self._reconciler.resync()
             self._recorder.check_nodes()
             self._comparison.check_survivors()
-            self._metrics.tally = count_pods(self._reconciler.outcomes(), cache.dead_nodes(), cache.clock.now())
+            resyncs += 1
+            if resyncs * _PODS_FOR_EACH_RESYNC >= self._reconciler.pod_count:
+                self._metrics.tally = count_pods(self._reconciler.outcomes(), cache.dead_nodes(), cache.clock.now())
+                resyncs = 0
             self._statuses.clear()
             self._metrics.tally = dataclasses.replace(
                 self._metrics.tally,

@@ -66,6 +66,10 @@ class Reconciler(EventHandler):
         finally:
             self._queue.clear()
 
+    @property
+    def pod_count(self) -> int:
+        return len(self._states)
+
     def outcomes(self) -> Iterator[Outcome]:
         """The latest of each pod."""
         return (state.outcome for state in self._states.values() if state.outcome)

@@ -20,7 +20,7 @@ _RESULTS = {Approved: "approve", Vetoed: "veto", Failed: "failure"}
 
 @dataclass(frozen=True)
 class Tally:
-    """The leader's pods and nodes, counted once a second. A standby's is empty."""
+    """The leader's pods and nodes, as last counted. A standby's is empty."""
 
     held: Mapping[str, int] = field(default_factory=dict)
     """By reason."""

@@ -7,6 +7,7 @@ import pytest
 from hooks import approve, veto
 from kubesandbox import objects
 from kubesandbox.objects import owner
+from taintmanager import leader
 from taintmanager.policy import parsing
 from taintmanager.settings import Settings
 from tests.taintmanager.stories import HOOKED, held_for, on_time, selecting, started
@@ -211,3 +212,16 @@ def test_an_edit_reaches_the_pods_that_the_policy_used_to_match(sim, edited):
     sim.add_policy("keep", match=edited, action="Hold") if edited else sim.remove("evictionpolicies", "keep")
     sim.advance(1)
     assert sim.evicted_at == dict.fromkeys(pods, on_time(10))
+
+
+def test_more_pods_are_counted_less_often(sim, monkeypatch):
+    monkeypatch.setattr(leader, "_PODS_FOR_EACH_RESYNC", 5)
+    add_guarded(sim, 20, tolerations=[objects.toleration("x", 1000)])
+    replica = started(sim, UNBRAKED)
+    sim.taint("a", "x")
+    counted_at = sim.until(lambda: replica.metric("taint_manager_counting_down_pods") == 20)
+
+    sim.remove("pods", "guarded-0")
+
+    recounted_at = sim.until(lambda: replica.metric("taint_manager_counting_down_pods") == 19)
+    assert recounted_at - counted_at == pytest.approx(4, abs=0.2)
