@@ -57,7 +57,7 @@ MUTANTS = {
         Edit("taintmanager.drains.follower:DrainFollower._remove", "await self._writer.withdraw(pod)", "pass"),
     ),
     "shared-reservation-stays": Mutant(7151, "below-quorum", Edit(_ADMITTER + "_reserve", " and not shared:", ":")),
-    "failover-before-drains": Mutant(7930, _STARVED, Swap(f"{_REVIEWER}.failover_hold", _no_objection)),
+    "failover-before-drains": Mutant(16533, _STARVED, Swap(f"{_REVIEWER}.failover_hold", _no_objection)),
     "tie-break": Mutant(6570, "undrained", Swap(f"{_REVIEWER}.goes_first", _no_objection)),
     "foresee-the-budget": Mutant(6513, "needless-reservation", Edit(_APPROVER + "approve", "if hold:", "if False:")),
     "dry-drain": Mutant(6592, "dry-run-wrote", Edit(_ADMITTER + "_judge", "drain.is_dry_run or ", "")),
@@ -75,7 +75,7 @@ MUTANTS = {
         ),
     ),
     "hold-stops-a-drain": Mutant(
-        6530, "drained-past-a-hold", Edit(_DECIDE_DRAIN, "override and not override.approves", "False")
+        6560, "drained-past-a-hold", Edit(_DECIDE_DRAIN, "override and not override.approves", "False")
     ),
     "hold-stops-a-taint": Mutant(
         6673, "held", Edit(_DECISION + "decide", "override and not override.approves", "False")
