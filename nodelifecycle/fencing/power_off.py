@@ -148,7 +148,7 @@ class PowerOffs:
         observer, announced_at = self._observer, int(self._clock.wall())
         self._tried_at[node.uid] = self._clock.now()
         await observer.leases.refresh_all()
-        if wait := self._check(node, asked, exact=True):
+        if wait := self._check(node, asked, exact=True) or self._check_returns(asked):
             return wait
         # The taint comes before the live read of the pods, so that the scheduler adds none after it.
         node = self._nodes[node.name]
@@ -203,9 +203,11 @@ class PowerOffs:
         now = self._clock.now()
         if not (names := self._observer.heartbeats.just_returned(now)):
             return None
-        first = self._put_off.get(asked.uid)
-        if first is None or first.heard_at != asked.heard_at:
-            first = self._put_off[asked.uid] = _PutOff(asked.heard_at, now + self._observer.settings.silence_seconds)
+        settings, first = self._observer.settings, self._put_off.get(asked.uid)
+        # Once the wait is over, the next try sends the request. If none did, another rule held it, so wait anew.
+        next_try = self._timeout + 2 * settings.node_monitor_period
+        if first is None or first.heard_at != asked.heard_at or now > first.until + next_try:
+            first = self._put_off[asked.uid] = _PutOff(asked.heard_at, now + settings.silence_seconds)
         return Wait(Reason.OTHER_NODE_RETURNING, min(names)) if now < first.until else None
 
     async def _check_pods(self, node: Node, params: dict[str, str]) -> Wait | None:

@@ -172,8 +172,7 @@ class Admitter:
         by = f"{plain(verdict.policy.name, 60)} admitted request {plain(drain.id, 36)} of {plain(drain.user, 80)}"
         since = shared.last_transition_time if shared and not self._starts_anew(pod, verdict) else None
         message, reserved = f"EvictionPolicy {by}: {approval.message}", None
-        if verdict.hook:
-            self._live_check.read_ahead(pod)
+        self._live_check.read_ahead(pod)
         try:
             reserved = await self._writer.reserve(pod, approval, message, since=since)
             hold = await self._approver.reviewer.recount(self._cache, reserved, verdict, approval.told)

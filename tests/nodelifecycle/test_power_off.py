@@ -383,6 +383,20 @@ def test_a_node_that_booted_before_the_off_and_is_slow_to_say_so_stops_nothing(s
     assert report(replica).stop is None
 
 
+def test_an_off_that_another_rule_held_up_waits_anew_for_a_returning_node(sim):
+    replica = due_but_for_a_held_pod(sim, 12)
+    for name in ("n05", "n06"):
+        sim.kubelets.fail(name)
+        sim.advance(20)
+        sim.kubelets.recover(name, status_after=12)
+        sim.remove("pods", "held")
+        sim.advance(6)
+        assert (turned_off(sim), reasons(replica)["n02"]) == ([], "OtherNodeReturning")
+
+        sim.add_pod("held", "n02")
+        sim.advance(100)
+
+
 def test_nodes_that_keep_returning_delay_an_off_by_a_third_of_the_grace_period_at_most(sim):
     due_but_for_a_held_pod(sim, 40)
     names = [f"n{number}" for number in range(10, 15)]

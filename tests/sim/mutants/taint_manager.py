@@ -247,7 +247,7 @@ SCRIPTED_MUTANTS = {
     "mark-must-be-a-change": Scripted(
         "taintmanager/test_group_cache.py",
         "a_mark_that_changes_nothing_proves_nothing_about_the_watch",
-        Edit(_EVICTOR + "_mark", "marked.version > sent_for", "True"),
+        Edit(_EVICTOR + "_mark", "return marked, is_changed", "return marked, True"),
     ),
     "toleration-uid": Scripted(
         "taintmanager/test_tolerating.py",
