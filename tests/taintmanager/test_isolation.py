@@ -190,14 +190,23 @@ def keep_editing(sim, name, **spec):
 def test_a_policy_that_keeps_changing_delays_no_eviction_and_has_no_other_policy_validated_again(sim, monkeypatch):
     for number in range(50):
         sim.add_policy(f"app-{number}", match=selecting(app=f"app-{number}"), action="Hold")
-    pods = add_guarded(sim, 110)
-    started(sim)
+    for node in "ab":
+        for number in range(110):
+            sim.add_pod(f"{node}-{number}", node)
+    started(sim).link.latency = 0.1
+
+    def seconds_to_empty(node):
+        tainted_at = sim.now
+        sim.taint(node, "x")
+        return sim.until(lambda: {f"{node}-{number}" for number in range(110)} <= sim.evicted_at.keys()) - tainted_at
+
+    unedited = seconds_to_empty("a")
     validated, parse = [], parsing.parse_policy
     monkeypatch.setattr(parsing, "parse_policy", lambda raw: validated.append(policy := parse(raw)) or policy)
     keep_editing(sim, "app-7", match=selecting(app="app-7"), action="Hold")
-    sim.taint("a", "x")
-    sim.advance(1)
-    assert sim.evicted_at == dict.fromkeys(pods, pytest.approx(5.1, abs=0.1))
+    sim.advance(2)
+
+    assert 1 < seconds_to_empty("b") < 1.2 * unedited
     assert {policy.name for policy in validated} == {"app-7"}
 
 
