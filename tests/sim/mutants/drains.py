@@ -57,7 +57,7 @@ MUTANTS = {
         Edit("taintmanager.drains.follower:DrainFollower._remove", "await self._writer.withdraw(pod)", "pass"),
     ),
     "shared-reservation-stays": Mutant(7151, "below-quorum", Edit(_ADMITTER + "_reserve", " and not shared:", ":")),
-    "failover-before-drains": Mutant(16533, _STARVED, Swap(f"{_REVIEWER}.failover_hold", _no_objection)),
+    "failover-before-drains": Mutant(6648, _STARVED, Swap(f"{_REVIEWER}.failover_hold", _no_objection)),
     "tie-break": Mutant(6570, "undrained", Swap(f"{_REVIEWER}.goes_first", _no_objection)),
     "foresee-the-budget": Mutant(6513, "needless-reservation", Edit(_APPROVER + "approve", "if hold:", "if False:")),
     "dry-drain": Mutant(6592, "dry-run-wrote", Edit(_ADMITTER + "_judge", "drain.is_dry_run or ", "")),
