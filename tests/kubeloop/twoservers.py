@@ -41,7 +41,10 @@ class _Listener:
                 cleanup.callback(writer.transport.abort)
                 await self.relay(reader, writer, cleanup)
 
-        self._tasks.add(asyncio.create_task(serve()))
+        if self._server.is_serving():
+            self._tasks.add(asyncio.create_task(serve()))
+        else:  # Its TLS handshake was under way when we hung up.
+            writer.transport.abort()
 
     async def _hang_up(self):
         self._server.close()
