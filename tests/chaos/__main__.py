@@ -43,7 +43,8 @@ def chaos(seconds: float, seed: int | None) -> None:
             too_few = shortfalls(totals, rounds.faults.kinds, seconds)
             problems = problems or [f"too little happened to judge: {each}" for each in too_few]
         if problems:
-            sys.exit("\n".join([*problems, f"Seed {seed} failed. The evidence is in {env.keep_evidence()}"]))
+            click.echo("\n".join(problems), err=True)
+            sys.exit(f"Seed {seed} failed. The evidence is in {env.keep_evidence()}")
     click.echo("No wrong and no missed eviction.")
 
 

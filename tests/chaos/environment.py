@@ -104,7 +104,7 @@ class Environment:
         for log in self.cluster.folder.glob("*.log"):
             shutil.copy(log, folder)
         (folder / "story.txt").write_text("\n".join(self.lines) + "\n")
-        (folder / "fault-log.json").write_text(json.dumps(asdict(self.fault_log)))
+        (folder / "fault-log.json").write_text(json.dumps(asdict(self.fault_log), default=sorted))
         (folder / "changes.jsonl").write_text("".join(f"{json.dumps(each)}\n" for each in self.history.changes))
         return folder
 
