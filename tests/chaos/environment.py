@@ -93,10 +93,10 @@ class Environment:
         return writes[-1].user if writes else None
 
     def record(self) -> Record:
-        revision = self.history.catch_up()
+        until, revision = time.time(), self.history.catch_up()
         time.sleep(0.2)  # An audit entry is written just after its change.
         changes = [change for change in self.history.changes if change.revision <= revision]
-        return evidence.record_of(changes, self.cluster.audit(), self.fault_log)
+        return evidence.record_of(changes, self.cluster.audit(), self.fault_log, until=until)
 
     def keep_evidence(self) -> Path:
         """Copy the logs, but no credentials, to a folder that outlasts the cluster."""

@@ -52,7 +52,8 @@ class FaultLog:
     """Pairs of a time and a revision: from then on, a watch from an older revision may get 410 Gone."""
 
 
-def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log: FaultLog) -> Record:
+def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log: FaultLog, *, until: float) -> Record:
+    """`changes` are complete up to the time `until`. A later write may rest on a Lease that they do not show yet."""
     record = Record(fault_log.grace_seconds, fault_log.settle_seconds, _TRAVEL_SECONDS)
     record.faults, record.fresh_starts = fault_log.storms, fault_log.fresh_starts
     causes = _causes(changes, requests)
@@ -88,7 +89,7 @@ def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log:
                 record.silences[node].append(Span(last.start, following.end))
     for answer in sorted(fault_log.answers, key=lambda each: each.at):
         record.answers[answer.uid].append(answer)
-    for request in requests:
+    for request in (each for each in requests if each.received_at <= until):
         executable = executable_of(request.user)
         if executable and request.is_write and request.resource not in ("leases", "selfsubjectaccessreviews"):
             record.writes.append((executable, _sender(request, fault_log)))

@@ -1,18 +1,22 @@
 """`make chaos` is too slow for the suite. These tests show that it can fail: its logs do reach the oracle."""
 
+import shutil
 import time
 from collections import Counter
 
 from kubesandbox import objects
 from kubesandbox.api import Api
+from kubesandbox.waiting import wait_for
 from tests.chaos.environment import environment
 from tests.chaos.rounds import shortfalls
 from tests.oracle import checks
+from tests.oracle.record import TAINTER, Fault
 
 
 def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
     with environment() as env:
         cluster = env.cluster
+        env.fault_log.storms.append(Fault(0, 1, "requests"))
         cluster.add_pod("healthy", "a")
         cluster.add_pod("counting", "b", tolerations=[objects.toleration("example.com/a", 600)])
         cluster.add_pod("unasked", "b")
@@ -24,7 +28,10 @@ def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
                 rogue.delete("pods", name)
 
         record = env.record()
+        evidence = env.keep_evidence()
 
+    assert {"fault-log.json", "changes.jsonl"} <= {path.name for path in evidence.iterdir()}
+    shutil.rmtree(evidence)
     wrongs = checks.safety_violations(record, time.time())
     assert {(each.subject.split()[2], each.kind) for each in wrongs if " deleted " in each.subject} == {
         ("healthy", "not-due"),
@@ -34,6 +41,25 @@ def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
     assert "not-leader" in {each.kind for each in wrongs}
     omissions = checks.liveness_violations(record, time.time())
     assert [(each.subject.split()[0], each.kind) for each in omissions] == [("forgotten", "missed")]
+
+
+def test_a_leader_that_is_elected_while_the_logs_are_read_is_not_taken_for_a_rogue(monkeypatch):
+    with environment() as env:
+        catch_up = env.history.catch_up
+
+        def catch_up_and_elect():
+            revision = catch_up()
+            env.start(TAINTER)
+            wait_for(lambda: env.cluster.audit(user="node-lifecycle-1", resource="events"), "the leader's first event")
+            return revision
+
+        with monkeypatch.context() as patch:
+            patch.setattr(env.history, "catch_up", catch_up_and_elect)
+            during = env.record()
+        after = env.record()
+
+    assert after.writes
+    assert [checks.safety_violations(each, time.time()) for each in (during, after)] == [[], []]
 
 
 def test_a_run_in_which_little_happened_does_not_pass():
