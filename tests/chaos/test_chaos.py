@@ -10,13 +10,13 @@ from kubesandbox.waiting import wait_for
 from tests.chaos.environment import environment
 from tests.chaos.rounds import shortfalls
 from tests.oracle import checks
-from tests.oracle.record import TAINTER, Fault
+from tests.oracle.record import TAINTER, Answer
 
 
 def test_a_rogues_deletions_and_a_forgotten_pod_are_found_in_the_audit_log():
     with environment() as env:
         cluster = env.cluster
-        env.fault_log.storms.append(Fault(0, 1, "requests"))
+        env.fault_log.answers.append(Answer("taint-manager-2", 0, 1, "veto", "another-pod", {}, 3))
         cluster.add_pod("healthy", "a")
         cluster.add_pod("counting", "b", tolerations=[objects.toleration("example.com/a", 600)])
         cluster.add_pod("unasked", "b")
