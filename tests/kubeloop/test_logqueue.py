@@ -1,7 +1,9 @@
 """A log that nobody reads. Each test has a real pipe, which is full before the first line is written."""
 
 import contextlib
+import io
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -13,6 +15,7 @@ from kubeloop.logqueue import DROPPED_LINES, LogQueue
 from kubesandbox import objects
 from kubesandbox.cluster import executable
 from kubesandbox.waiting import wait_for
+from tests.taintmanager.stories import started
 
 
 def fill(descriptor):
@@ -113,6 +116,25 @@ def test_an_exit_waits_for_the_queued_lines_and_the_traceback_follows_them(pipe)
 def test_a_pipe_that_is_never_read_does_not_hang_the_exit(pipe):
     with running(sys.executable, "-c", DYING, "0.01", stderr=pipe[1]) as process:
         assert process.wait(60) == 1
+
+
+def test_on_virtual_time_an_unread_log_delays_no_eviction_and_costs_no_lease(sim, pipe, monkeypatch):
+    monkeypatch.setattr(logqueue, "LIMIT_BYTES", 1000)
+    stream = io.TextIOWrapper(LogQueue(pipe[1].fileno(), report), "utf-8", line_buffering=True)
+    logger, before = logging.getLogger("taintmanager"), dropped_lines()
+    monkeypatch.setattr(logger, "handlers", [*logger.handlers, logging.StreamHandler(stream)])
+    sim.add_node("a")
+    names = [f"web-{number}" for number in range(200)]
+    for name in names:
+        sim.add_pod(name, "a")
+    replica, tainted_at = started(sim), sim.now
+
+    sim.taint("a", "x")
+    sim.advance(30)
+
+    assert sim.evicted_at == dict.fromkeys(names, pytest.approx(tainted_at, abs=1))
+    assert replica.is_leading
+    assert dropped_lines() > before
 
 
 def test_both_controllers_lead_and_a_dead_nodes_pod_is_evicted_while_nobody_reads(cluster, pipe):
