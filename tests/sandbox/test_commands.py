@@ -125,7 +125,7 @@ def test_up_runs_your_hook_is_driven_from_another_terminal_and_leaves_nothing_af
     finally:
         up.kill()
 
-    assert not any(map(is_running, children))
+    wait_for(lambda: not any(map(is_running, children)))
     assert not kubeconfig.parent.exists()
     assert "Traceback" not in output.read_text()
 

@@ -1,12 +1,13 @@
 """Fence agents, fake and real, and a power service around them."""
 
 import contextlib
+import re
 import shlex
+import signal
 import sys
 from datetime import UTC, datetime, timedelta
 from functools import partial
-
-import psutil
+from pathlib import Path
 
 from hooks.credentials import CredentialFiles
 from hooks.power.client import PowerClient
@@ -86,7 +87,10 @@ async def served(machines, *, timeout=60, limiter=None, files=None):
 
 
 def is_running(pid):
+    """Whether a process can still act. One that got SIGKILL cannot, though the kernel lists it for a moment more."""
     try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
+        status = Path(f"/proc/{pid}/status").read_text()
+    except (FileNotFoundError, ProcessLookupError):
         return False
+    pending_signals = int(re.search(r"ShdPnd:\s+(\w+)", status)[1], 16)
+    return "State:\tZ" not in status and not pending_signals & (1 << (signal.SIGKILL - 1))

@@ -115,6 +115,7 @@ async def test_an_agent_is_killed_when_its_caller_hangs_up(folder):
     async with served(loaded(folder, config())) as client:
         call = asyncio.create_task(client.ask(request(action="off")))
         pids = await pids_of(agent)
+        assert all(map(is_running, pids))
         call.cancel()
         await eventually(lambda: not any(map(is_running, pids)), 20)
 
