@@ -7,6 +7,7 @@ import msgspec
 
 NOT_READY = "node.kubernetes.io/not-ready"
 UNREACHABLE = "node.kubernetes.io/unreachable"
+OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 HEALTH_TAINTS = frozenset({NOT_READY, UNREACHABLE})
 LEASES = "coordination.k8s.io/v1"
 

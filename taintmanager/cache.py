@@ -17,7 +17,7 @@ from kubeloop.informer import Informer
 from kubeloop.nodepods import NodePods
 from kubeloop.watch import Change
 from kubeloop.wire import resource_path
-from taintmanager.objects import OUR_CONDITIONS, Namespace, Node, Pod
+from taintmanager.objects import LANDING_SECONDS, OUR_CONDITIONS, Namespace, Node, Pod
 from taintmanager.overrides.cache import Overrides
 from taintmanager.overrides.parsing import StoredOverride
 from taintmanager.parsing import parse_namespace, parse_node, parse_pod
@@ -33,8 +33,6 @@ from taintmanager.snapshot import Snapshot
 _CATCH_UP_SECONDS = 2.0
 """A health taint that the node watch delivers this soon after reconnecting is taken to date from the outage."""
 _UNTRACK_SECONDS = 2.0
-_LANDING_SECONDS = 90.0
-"""How long an unanswered write can still land. The API server gives up on a request after a minute."""
 _OURS = f'"type":"{OUR_CONDITIONS}Eviction'.encode()
 """All of our conditions that are removed in time."""
 _RESERVED = f'"type":"{conditions.RESERVED}"'.encode()
@@ -156,7 +154,7 @@ class Cache(Snapshot):
     def expecting_write(self, pod: Pod) -> Iterator[None]:
         """Keep the pod's node tracked for as long as the write in this block can land, so that it can be undone."""
         write = object()
-        self._unanswered[write] = pod.node, self._now() + _LANDING_SECONDS
+        self._unanswered[write] = pod.node, self._now() + LANDING_SECONDS
         try:
             yield
         except ApiError as error:
@@ -228,8 +226,9 @@ class Cache(Snapshot):
         if is_terminating:
             self._to_track.pop(change.header.metadata.uid, None)
         elif _OURS in body and (node := change.header.spec.node_name):
+            if not self._to_track:
+                asyncio.get_running_loop().call_soon(self._track_after_batch)
             self._to_track[change.header.metadata.uid] = node
-            asyncio.get_running_loop().call_soon(self._track_after_batch)
 
     def _track_after_batch(self) -> None:
         for node in self._to_track.values():

@@ -9,9 +9,10 @@ DISRUPTION_TARGET = "DisruptionTarget"
 OUR_CONDITIONS = "taintmanager.dev/"
 FIELD_MANAGER = "taint-manager/"
 """Followed by a manager's namespace, this is the name under which it writes pod conditions."""
-OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 FENCING = "taintmanager.dev/fencing"
 """node-lifecycle puts this taint beside an out-of-service taint of its own. Its value is the machine's boot ID."""
+LANDING_SECONDS = 90.0
+"""How long an unanswered write can still land. The API server gives up on a request after a minute."""
 _MIRROR = "kubernetes.io/config.mirror"
 
 
@@ -84,7 +85,7 @@ class Pod(View, frozen=True):
     @property
     def is_stateful(self) -> bool:
         """Whether its replacement may have to wait until it has gone: for its name, or for its volume."""
-        return bool(self.claims) or (self.owner is not None and self.owner.kind == "StatefulSet")
+        return (self.owner is not None and self.owner.kind == "StatefulSet") or bool(self.claims)
 
     @property
     def workload(self) -> tuple[str, str, str]:

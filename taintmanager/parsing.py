@@ -9,13 +9,12 @@ import msgspec
 
 from kubeloop.api import decode
 from kubeloop.clock import parse_timestamp
-from kubeloop.objects import Condition, Identity, Taint, View
+from kubeloop.objects import OUT_OF_SERVICE, Condition, Identity, Taint, View
 from taintmanager.objects import (
     DISRUPTION_TARGET,
     FENCING,
     FIELD_MANAGER,
     OUR_CONDITIONS,
-    OUT_OF_SERVICE,
     HostPath,
     Namespace,
     Node,

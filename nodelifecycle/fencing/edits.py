@@ -1,8 +1,8 @@
 """The taints that fencing writes."""
 
-from kubeloop.objects import UNREACHABLE, Taint
+from kubeloop.objects import OUT_OF_SERVICE, UNREACHABLE, Taint
 from nodelifecycle.nodes import Node
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE, SHUTDOWN, fencing_taint
+from nodelifecycle.taints.out_of_service import FENCING, SHUTDOWN, fencing_taint
 from nodelifecycle.taints.plan import NO_SCHEDULE, Edit, Step, is_health_taint
 from nodelifecycle.taints.rules import NO_EXECUTE
 

@@ -33,19 +33,14 @@ _LIVE_READ_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 3600.0
 
 
-class _Sent(NamedTuple):
+class _Requests(NamedTuple):
     """The requests to turn one machine off since its last heartbeat."""
 
     heard_at: float
-    requests: int
-    next_at: float
-
-
-class _PutOff(NamedTuple):
-    """How long the next request for a node with that last heartbeat waits for other nodes that are returning."""
-
-    heard_at: float
-    until: float
+    sent: int = 0
+    next_at: float = -math.inf
+    waits_until: float = -math.inf
+    """Until when the next one waits for other nodes that are returning."""
 
 
 class PowerOffs:
@@ -73,9 +68,7 @@ class PowerOffs:
         self._wake = asyncio.Event()
         self._tried_at: dict[str, float] = {}
         """For each UID, when we last asked to turn that machine off."""
-        self._sent: dict[str, _Sent] = {}
-        """By UID."""
-        self._put_off: dict[str, _PutOff] = {}
+        self._requests: dict[str, _Requests] = {}
         """By UID."""
         self._failure = ""
         """What went wrong with the latest request."""
@@ -102,8 +95,7 @@ class PowerOffs:
     def on_node(self, old: Node | None, new: Node | None) -> None:
         if old and new is None:
             self._tried_at.pop(old.uid, None)
-            self._sent.pop(old.uid, None)
-            self._put_off.pop(old.uid, None)
+            self._requests.pop(old.uid, None)
         if (request := self._store.state.power_off) is None or new is None:
             return
         if new.name == request.node:
@@ -126,7 +118,7 @@ class PowerOffs:
         request = self._store.state.power_off
         if request and request.uid == node.uid and not self._has_passed(not_after(request.announced_at, self._timeout)):
             return Wait(Reason.OFF_REQUESTED, self._failure)
-        if self._clock.now() < self._sent_since(node, asked).next_at:
+        if self._clock.now() < self._requests_since(asked).next_at:
             return Wait(Reason.OFF_REQUESTED)
         # The API server's cache will do for a first look, which is repeated in each monitor period.
         if wait := self._check(node, asked) or await self._check_pods(node, {"resourceVersion": "0"}):
@@ -170,8 +162,7 @@ class PowerOffs:
         if not (is_in_time and self._api.may_write() and _is_announced(self._nodes[node.name], announced_at)):
             return Wait(Reason.WRITE_FAILED, "the checks before turning the machine off had gone stale")
         self._telemetry.powering_off(node)
-        self._note_sent(node, asked)
-        self._put_off.pop(node.uid, None)
+        self._note_sent(asked)
         self.in_flight = node.uid
         try:
             self._failure = await self._service.turn_off(node, deadline)
@@ -179,15 +170,15 @@ class PowerOffs:
             self.in_flight = None
         return Wait(Reason.OFF_REQUESTED, self._failure)
 
-    def _sent_since(self, node: Node, asked: Asked) -> _Sent:
-        sent = self._sent.get(node.uid)
-        return sent if sent and sent.heard_at == asked.heard_at else _Sent(asked.heard_at, 0, -math.inf)
+    def _requests_since(self, asked: Asked) -> _Requests:
+        requests = self._requests.get(asked.uid)
+        return requests if requests and requests.heard_at == asked.heard_at else _Requests(asked.heard_at)
 
-    def _note_sent(self, node: Node, asked: Asked) -> None:
+    def _note_sent(self, asked: Asked) -> None:
         """Back off for a dead BMC, since any other node that fails just after a request stops fencing."""
-        earlier = self._sent_since(node, asked).requests
+        earlier = self._requests_since(asked).sent
         pause = min(self._timeout * 4 ** min(earlier, 10), _LONGEST_PAUSE_SECONDS)
-        self._sent[node.uid] = _Sent(asked.heard_at, earlier + 1, self._clock.now() + pause)
+        self._requests[asked.uid] = _Requests(asked.heard_at, earlier + 1, self._clock.now() + pause)
 
     def _check(self, node: Node, asked: Asked, *, exact: bool = False) -> Wait | None:
         if (current := self._observer.still_silent(node, asked)) is None:
@@ -196,19 +187,13 @@ class PowerOffs:
         return rules.check_power_off(current, self._observer.facts(current, has_wrong_address=is_wrong, exact=exact))
 
     def _check_returns(self, asked: Asked) -> Wait | None:
-        """A reboot that was reported only after the request would stop fencing, so let it be reported first.
-
-        In a large cluster some node may always be returning. So each request waits for a limited time.
-        """
-        now = self._clock.now()
+        now, settings, requests = self._clock.now(), self._observer.settings, self._requests_since(asked)
         if not (names := self._observer.heartbeats.just_returned(now)):
             return None
-        settings, first = self._observer.settings, self._put_off.get(asked.uid)
-        # Once the wait is over, the next try sends the request. If none did, another rule held it, so wait anew.
         next_try = self._timeout + 2 * settings.node_monitor_period
-        if first is None or first.heard_at != asked.heard_at or now > first.until + next_try:
-            first = self._put_off[asked.uid] = _PutOff(asked.heard_at, now + settings.silence_seconds)
-        return Wait(Reason.OTHER_NODE_RETURNING, min(names)) if now < first.until else None
+        until = rules.wait_for_returns(requests.waits_until, now, longest=settings.silence_seconds, next_try=next_try)
+        self._requests[asked.uid] = requests._replace(waits_until=until)
+        return Wait(Reason.OTHER_NODE_RETURNING, min(names)) if now < until else None
 
     async def _check_pods(self, node: Node, params: dict[str, str]) -> Wait | None:
         items = self._api.items(resource_path("pods"), {"fieldSelector": f"spec.nodeName={node.name}", **params})

@@ -120,6 +120,15 @@ def check_one_at_a_time(node: Node, under_way: PowerOff | None) -> Wait | None:
     return Wait(Reason.ANOTHER_MACHINE, under_way.node) if under_way and under_way.uid != node.uid else None
 
 
+def wait_for_returns(earlier: float, now: float, *, longest: float, next_try: float) -> float:
+    """Until when an `off` waits for the status of returning nodes. A reboot reported after it would break rule 6.
+
+    In a large cluster some node may always be returning, so the wait is not extended. `earlier` is its end so far. An
+    `off` that was not sent within `next_try` seconds of that end was held by another rule, and waits anew.
+    """
+    return earlier if now <= earlier + next_try else now + longest
+
+
 def find_others(
     request: PowerOff, names: Mapping[str, str], *, heard_since: Collection[str], late: Collection[str]
 ) -> Others:

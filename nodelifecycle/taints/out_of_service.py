@@ -6,11 +6,10 @@ The fencing taint's value is the boot ID that the node had when we added it. It 
 turn the machine off, and that is then the time of the latest try.
 """
 
-from kubeloop.objects import Taint
+from kubeloop.objects import OUT_OF_SERVICE, Taint
 from nodelifecycle.nodes import UNKNOWN, Node
 
 FENCING = "taintmanager.dev/fencing"
-OUT_OF_SERVICE = "node.kubernetes.io/out-of-service"
 SHUTDOWN = "nodeshutdown"
 NEVER_OFF_VALUE = "never-off"
 """The fencing taint's value from when a node returns without having booted, until the stop has been stored."""

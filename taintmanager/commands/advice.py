@@ -5,9 +5,9 @@ from enum import StrEnum
 
 from msgspec.structs import replace
 
-from kubeloop.objects import View
+from kubeloop.objects import OUT_OF_SERVICE, View
 from taintmanager.commands.fencer import Fencer, Obstacle, ReportedNode
-from taintmanager.objects import OUT_OF_SERVICE, Node, Pod
+from taintmanager.objects import Node, Pod
 from taintmanager.policy.matching import Action, Policy
 from taintmanager.rules.holds import Hold, Reason
 from taintmanager.rules.replacement import Kept

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from kubeloop.durations import format_duration, parse_duration
-from kubeloop.objects import NOT_READY, UNREACHABLE, Taint
+from kubeloop.objects import NOT_READY, OUT_OF_SERVICE, UNREACHABLE, Taint
 from kubeloop.selectors import parse_selector
 from kubeloop.text import plain
 from taintmanager.overrides.parsing import LONGEST_SECONDS
@@ -15,7 +15,7 @@ _WORD = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _POD = re.compile(rf"(?:(?:pods?|po)/|(?P<namespace>{_LABEL})/)?(?P<name>{_SUBDOMAIN})")
 _NODE = re.compile(rf"(?:(?:nodes?|no)/)?(?P<name>{_SUBDOMAIN})")
 _TAINT = re.compile(rf"(?P<key>(?:{_SUBDOMAIN}/)?{_WORD})(?:=(?P<value>{_WORD})?)?(?::(?P<effect>[A-Za-z]+))?")
-_SHORT_KEYS = {key.partition("/")[2]: key for key in (NOT_READY, UNREACHABLE, "node.kubernetes.io/out-of-service")}
+_SHORT_KEYS = {key.partition("/")[2]: key for key in (NOT_READY, UNREACHABLE, OUT_OF_SERVICE)}
 _LONGEST_REASON = 300
 
 

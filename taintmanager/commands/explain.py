@@ -6,7 +6,7 @@ import msgspec
 
 from kubeloop.api import Api
 from kubeloop.errors import ApiError, Fatal
-from kubeloop.objects import UNREACHABLE, Taint, View
+from kubeloop.objects import OUT_OF_SERVICE, UNREACHABLE, Taint, View
 from kubeloop.wire import resource_path
 from taintmanager.commands import output
 from taintmanager.commands.advice import Awaited
@@ -30,7 +30,7 @@ from taintmanager.commands.rows import (
 from taintmanager.commands.scenario import suppose
 from taintmanager.commands.snapshot import FROM_CACHE, CommandSnapshot, read_nodes
 from taintmanager.commands.webhooks import read_guards
-from taintmanager.objects import OUT_OF_SERVICE, Pod, Toleration
+from taintmanager.objects import Pod, Toleration
 from taintmanager.parsing import parse_pod
 from taintmanager.rules import conditions
 from taintmanager.rules.holds import Reason

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from kubeloop.objects import HEALTH_TAINTS, NOT_READY, UNREACHABLE, Taint
+from kubeloop.objects import HEALTH_TAINTS, NOT_READY, OUT_OF_SERVICE, UNREACHABLE, Taint
 from taintmanager.commands.snapshot import CommandSnapshot
-from taintmanager.objects import OUT_OF_SERVICE, Node
+from taintmanager.objects import Node
 from taintmanager.rules.clocks import advance
 
 _UNSTORED = "The clock of a taint that the node already has is not stored, so it is counted from now."

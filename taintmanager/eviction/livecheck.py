@@ -54,10 +54,10 @@ class LiveCheck:
         edits one, if the pod `is_due_under` them just the same.
         """
         cache = self._cache
-        policies, overrides = self._read(pod, reads_node=reads_node)
-        sent_at = min(policies.sent_at, (overrides or policies).sent_at)
-        if reads_node:
-            sent_at = min(sent_at, await self._confirm_node(pod.node, is_paced=is_paced))
+        policies, overrides, node = self._read(pod, reads_node=reads_node)
+        sent_at = min(read.sent_at for read in (policies, overrides, node) if read)
+        if node:
+            await self._confirm_node(pod.node, node, is_paced=is_paced)
 
         if overrides and (await overrides.result()).get(pod.full_name) != cache.overrides.get(pod.full_name):
             self._overrides.drop(None, overrides)
@@ -80,15 +80,15 @@ class LiveCheck:
 
     def _read(
         self, pod: Pod, *, reads_node: bool, lasting: float = 0.0
-    ) -> tuple[Read[dict[str, Policy]], Read[dict[str, StoredOverride]] | None]:
+    ) -> tuple[Read[dict[str, Policy]], Read[dict[str, StoredOverride]] | None, Read[Node | None] | None]:
         cache = self._cache
         policies = self._policies.get(None, lasting=lasting)
         overrides = self._overrides.get(None, lasting=lasting) if cache.override_informer.installed else None
-        if reads_node:
-            self._nodes.get(pod.node, lasting=lasting)
+        node = self._nodes.get(pod.node, lasting=lasting) if reads_node else None
         if cache.policies.select_namespaces and cache.namespace_informer.loaded.is_set():
+            # `confirm` shares this read if the live policies select namespaces too.
             self._namespaces.get(pod.namespace, lasting=lasting)
-        return policies, overrides
+        return policies, overrides, node
 
     def _live_policies(self, existing: dict[str, Policy]) -> RankedPolicies:
         """Those in force by this list. It is the very object in the cache if the two agree."""
@@ -100,9 +100,8 @@ class LiveCheck:
             self._compared = existing, cached, ranked(live.values()) if informer.in_force != live else cached
         return self._compared[2]
 
-    async def _confirm_node(self, name: str, *, is_paced: bool) -> float:
-        cache, node = self._cache, self._nodes.get(name)
-        live_node = await node.result()
+    async def _confirm_node(self, name: str, node: Read[Node | None], *, is_paced: bool) -> None:
+        cache, live_node = self._cache, await node.result()
         has_lagged, until = _lags(cache.nodes.get(name), live_node), self._now() + _CATCH_UP_SECONDS
         while _lags(cache.nodes.get(name), live_node) and self._now() < until:
             await asyncio.sleep(_POLL_SECONDS)
@@ -111,7 +110,6 @@ class LiveCheck:
             raise self._stale("nodes", cache.node_watch.reconnect)
         if is_paced and has_lagged:
             raise StaleCache("nodes")  # It must pass the brake again, or all that waited would go at once.
-        return node.sent_at
 
     def _stale(self, resource: str, restart_watch: Callable[[], None]) -> StaleCache:
         """Restart the watch, though not so often that it never has time to deliver."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from kubeloop.api import Api, decode
-from kubeloop.objects import View
+from kubeloop.objects import OUT_OF_SERVICE, View
 from kubeloop.wire import resource_path
-from taintmanager.objects import OUT_OF_SERVICE, Pod
+from taintmanager.objects import Pod
 from taintmanager.parsing import parse_pod
 from taintmanager.policy.matching import Policy, RankedPolicies
 from taintmanager.replacement.notes import read_notes

@@ -10,7 +10,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from kubeloop.durations import format_duration
-from taintmanager.objects import OUT_OF_SERVICE, Pod
+from kubeloop.objects import OUT_OF_SERVICE
+from taintmanager.objects import Pod
 from taintmanager.policy.matching import Action, Policy, Unknown, choose
 from taintmanager.rules.clocks import NodeClocks
 from taintmanager.rules.deadlines import Deadline, deadlines

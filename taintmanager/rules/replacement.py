@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
 from kubeloop.durations import format_duration
-from kubeloop.objects import View
-from taintmanager.objects import OUT_OF_SERVICE, Pod
+from kubeloop.objects import OUT_OF_SERVICE, View
+from taintmanager.objects import LANDING_SECONDS, Pod
 from taintmanager.policy.matching import Policy, Unknown, choose
 from taintmanager.rules.clocks import NodeClocks
 from taintmanager.rules.decision import Facts
@@ -20,8 +20,6 @@ from taintmanager.rules.tolerations import FOR_EVER, allowance
 NOTE_FORMAT = 1
 _MAKE_NO_CLAIMS = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")
 """The pods of these owners all name one existing claim, which nobody would create again."""
-_LANDING_SECONDS = 90.0
-"""How long a delete that was sent can still land. The API server gives up on a request after a minute."""
 _RECREATE_SECONDS = 3600.0
 """How long an owner gets to create a deleted member again. After that, the group may have been scaled down."""
 
@@ -148,7 +146,7 @@ def check_notes(pod: Pod, group: str, members: int, notes: Iterable[Note], wall:
         if note.group != group or note.pod_uid == pod.uid:
             continue
         age = wall - note.at
-        if age < _LANDING_SECONDS or (age < _RECREATE_SECONDS and members < note.members):
+        if age < LANDING_SECONDS or (age < _RECREATE_SECONDS and members < note.members):
             return Hold(Kept.OTHER_MEMBER, f"the replacement of the member {note.pod} has only just begun")
     return None
 

@@ -1,10 +1,11 @@
 """Starts fencing in a simulation, and reads what it did."""
 
+from kubeloop.objects import OUT_OF_SERVICE
 from kubesandbox import objects
 from nodelifecycle.fencing.report import CONFIGMAP
 from nodelifecycle.fencing.store import resume
 from nodelifecycle.settings import FenceSettings, Settings
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE
+from nodelifecycle.taints.out_of_service import FENCING
 from tests.nodelifecycle.support import UNREACHABLE, add_nodes, node_history
 
 THREE = {FENCING, OUT_OF_SERVICE, UNREACHABLE}

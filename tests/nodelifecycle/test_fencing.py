@@ -3,9 +3,10 @@
 import pytest
 
 from hooks import HookError
+from kubeloop.objects import OUT_OF_SERVICE
 from kubesandbox import objects
 from nodelifecycle.fencing.report import CONFIGMAP
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE
+from nodelifecycle.taints.out_of_service import FENCING
 from tests.nodelifecycle.fencing import (
     THIRD,
     THREE,

@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
+from kubeloop.objects import OUT_OF_SERVICE
 from kubesandbox import objects
 from kubesandbox.hookserver import Reply, hang
 from kubesandbox.waiting import wait_for
 from nodelifecycle.cli import main
 from nodelifecycle.fencing.report import CONFIGMAP
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE
+from nodelifecycle.taints.out_of_service import FENCING
 from tests.nodelifecycle.fencing import THREE, ours
 from tests.nodelifecycle.support import UNREACHABLE
 from tests.nodelifecycle.test_executable import run

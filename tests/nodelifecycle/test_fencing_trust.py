@@ -7,12 +7,13 @@ import pytest
 
 from hooks import HookError
 from kubeloop.errors import Fatal
+from kubeloop.objects import OUT_OF_SERVICE
 from kubesandbox import objects
 from nodelifecycle.fencing import state
 from nodelifecycle.fencing.report import CONFIGMAP
 from nodelifecycle.nodes import RULE_ANNOTATION
 from nodelifecycle.settings import Settings
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE
+from nodelifecycle.taints.out_of_service import FENCING
 from tests.nodelifecycle.fencing import (
     THIRD,
     THREE,

@@ -3,8 +3,9 @@
 import pytest
 
 from hooks import HookError
+from kubeloop.objects import OUT_OF_SERVICE
 from kubesandbox import objects
-from nodelifecycle.taints.out_of_service import FENCING, OUT_OF_SERVICE
+from nodelifecycle.taints.out_of_service import FENCING
 from tests.nodelifecycle.fencing import (
     THREE,
     changes,
