@@ -127,3 +127,16 @@ def test_the_live_check_of_a_drain_without_a_hook_adds_no_round_trip(sim):
             call.sent_at < counted_at for call in calls if (call.verb, call.resource) == ("list", "evictionpolicies")
         )
         sim.advance(2)
+
+
+def test_the_live_check_of_a_drain_with_a_hook_is_sent_beside_the_reservation(sim):
+    replica = started(sim, EVICTING)
+    replica.link.latency = 0.01
+    sim.hook.answer = Slow(2, approve())
+    since = sim.now
+    sim.run(sim.drains.evict("db-1"))
+
+    [reservation] = sim.requests(user=replica.link.user, verb="patch", name="db-1")
+    lists = sim.requests(user=replica.link.user, verb="list", resource="evictionpolicies")
+    assert [call.sent_at for call in lists if call.sent_at >= since] == [pytest.approx(reservation.sent_at, abs=0.001)]
+    assert list(sim.evicted_at) == ["db-1"]
