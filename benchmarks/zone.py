@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import meters
 from benchmarks.environment import Environment, node_name, placements_on
-from benchmarks.etcd import LEASES, NODES, Etcd
+from benchmarks.etcd import EVENTS, LEASES, NODES, Etcd
 
 HEARTBEAT_SECONDS = 10
 _BATCH_SECONDS = 0.1
@@ -26,12 +26,17 @@ class Zone:
         self._healthy = {NODES + name: env.etcd.get(NODES + name) for name in sorted(self.nodes)}
 
     def restore(self, written: Collection[str]) -> None:
-        """Put back the nodes and each pod named in `written`. Meanwhile drop etcd's history, to stay in its quota."""
+        """Put back the nodes and each pod named in `written`. Leave etcd as every other part found it.
+
+        Events, history and free space would otherwise pile up, and each part would start from a larger store.
+        """
+        self._env.etcd.delete_folder(EVENTS)
         revision = self._env.etcd.put(self._healthy.items())
         with ThreadPoolExecutor(1) as thread:
             compaction = thread.submit(self._env.etcd.compact, revision)
             self._env.replace([placement for placement in self._placements if placement.name in written])
             compaction.result()
+        self._env.etcd.defragment()
         meters.wait_quiet(self._env.cluster.apiserver, timeout=5)
 
 
