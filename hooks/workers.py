@@ -35,13 +35,17 @@ class DaemonThreads(ThreadPoolExecutor):
         future: Future[_T] = Future()
         future.set_running_or_notify_cancel()
 
+        def call() -> _T:
+            try:
+                return function(*args, **kwargs)
+            finally:
+                self._free_threads.release()  # Now, so that whoever gets the result finds a thread free.
+
         def run() -> None:
             try:
-                future.set_result(function(*args, **kwargs))
+                future.set_result(call())
             except BaseException as error:
                 future.set_exception(error)
-            finally:
-                self._free_threads.release()
 
         try:
             threading.Thread(target=run, name="hook-plugin", daemon=True).start()
