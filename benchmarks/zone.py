@@ -31,11 +31,8 @@ class Zone:
         Events, history and free space would otherwise pile up, and each part would start from a larger store.
         """
         self._env.etcd.delete_folder(EVENTS)
-        revision = self._env.etcd.put(self._healthy.items())
-        with ThreadPoolExecutor(1) as thread:
-            compaction = thread.submit(self._env.etcd.compact, revision)
-            self._env.replace([placement for placement in self._placements if placement.name in written])
-            compaction.result()
+        self._env.replace([placement for placement in self._placements if placement.name in written])
+        self._env.etcd.compact(self._env.etcd.put(self._healthy.items()))
         self._env.etcd.defragment()
         meters.wait_quiet(self._env.cluster.apiserver, timeout=5)
 
