@@ -191,7 +191,9 @@ class PowerOffs:
         if not (names := self._observer.heartbeats.just_returned(now)):
             return None
         next_try = self._timeout + 2 * settings.node_monitor_period
-        until = rules.wait_for_returns(requests.waits_until, now, longest=settings.silence_seconds, next_try=next_try)
+        until = rules.end_of_wait_for_returns(
+            requests.waits_until, now, longest=settings.silence_seconds, next_try=next_try
+        )
         self._requests[asked.uid] = requests._replace(waits_until=until)
         return Wait(Reason.OTHER_NODE_RETURNING, min(names)) if now < until else None
 

@@ -120,8 +120,8 @@ def check_one_at_a_time(node: Node, under_way: PowerOff | None) -> Wait | None:
     return Wait(Reason.ANOTHER_MACHINE, under_way.node) if under_way and under_way.uid != node.uid else None
 
 
-def wait_for_returns(earlier: float, now: float, *, longest: float, next_try: float) -> float:
-    """Until when an `off` waits for the status of returning nodes. A reboot reported after it would break rule 6.
+def end_of_wait_for_returns(earlier: float, now: float, *, longest: float, next_try: float) -> float:
+    """Rule 6 stops fencing if a reboot is reported only after an `off`. So an `off` waits for returning nodes.
 
     In a large cluster some node may always be returning, so the wait is not extended. `earlier` is its end so far. An
     `off` that was not sent within `next_try` seconds of that end was held by another rule, and waits anew.
