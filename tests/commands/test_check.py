@@ -6,7 +6,7 @@ from kubesandbox import objects
 from kubesandbox.hookserver import Reply
 from kubesandbox.waiting import wait_for
 from tests.commands.support import controller_manager_pod, fencing_report, findings, lead, publish, reported, run
-from tests.manifests.support import NAMESPACE, account, apply, run_deployment
+from tests.manifests.support import NAMESPACE, account, apply, may, run_deployment
 from tests.policy.support import BROKEN, install, policy, wait_held
 
 KCM = "kube-controller-manager"
@@ -196,6 +196,7 @@ def test_it_finds_a_right_to_patch_pods_or_volumes_that_no_admission_policy_boun
     cluster.kubectl(
         "create", "clusterrolebinding", "patcher", "--clusterrole=patcher", f"--user={account('taint-manager')}"
     )
+    wait_for(lambda: may(cluster, account("taint-manager"), "patch", "persistentvolumes"), "the role to be in force")
     cluster.kubectl("delete", "validatingadmissionpolicybindings", "--all")
 
     found = problems(findings(cluster, f"--namespace={NAMESPACE}"))["permissions"]

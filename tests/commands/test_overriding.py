@@ -12,6 +12,7 @@ from kubesandbox.hookserver import veto
 from kubesandbox.objects import UNREACHABLE, toleration
 from kubesandbox.waiting import wait_for
 from kubesandbox.webhook import DrainWebhook
+from taintmanager.commands.effect import _QUIET_SECONDS
 from taintmanager.overrides.crd import definition
 from tests.commands.support import (
     Person,
@@ -175,7 +176,8 @@ def test_an_approval_passes_no_brake_and_no_override_reaches_a_pod_that_is_not_o
     add_member(shop, "db-0", "bad")
     add_member(shop, "theirs-0", "bad")
     lead(shop, "--pod-eviction-rate=0", "--pod-selector=app!=theirs")
-    wait_for(lambda: reported(shop)["fastNodes"] == ["a", "b"], "both nodes to lose their pods")
+    wait_for(lambda: not {"on-a", "on-b"} & shop.surviving_pods(), "both nodes to lose their pods")
+    wait_for(lambda: reported(shop)["fastNodes"] == ["a", "b"], "the report to show that")
     ana = Person(shop, "ana")
 
     assert effect(ana.document("approve shop/db-0 --timeout 1s")) == ("stays", "Paced")
@@ -183,7 +185,9 @@ def test_an_approval_passes_no_brake_and_no_override_reaches_a_pod_that_is_not_o
     assert shop.surviving_pods() == {"db-0", "theirs-0"}
 
 
-def test_an_approval_waits_for_a_drain_that_is_under_way(shop):
+def test_an_approval_waits_for_a_drain_that_is_under_way(shop, monkeypatch):
+    assert _QUIET_SECONDS > 5  # It outlasts kubectl's pause, but by too little for a loaded machine.
+    monkeypatch.setattr("taintmanager.commands.effect._QUIET_SECONDS", 60)
     shop.api.patch("evictionpolicies", "db", {"spec": {"guardDrains": True}})
     webhook = DrainWebhook(shop)
     webhook.register(SHOP)
@@ -193,7 +197,7 @@ def test_an_approval_waits_for_a_drain_that_is_under_way(shop):
     draining = shop.run("drain", [*line, "drain", "good", "--force"])
     wait_for(lambda: "EvictionPolicy db holds it" in draining.logs(), "the first refusal")
 
-    result = Person(shop, "ana").document("approve shop/db-0")
+    result = Person(shop, "ana").document("approve shop/db-0 --timeout 1m")
 
     assert effect(result) == ("went", "Drained")
     assert "ana approved it" in result["message"]

@@ -10,6 +10,7 @@ from nodelifecycle.fencing.reasons import Reason, Wait
 from taintmanager.commands.advice import for_fence
 from taintmanager.commands.fencer import Fencer, Fencing, ReportedNode
 from tests.commands.support import Terminal, by_name, document, lead, on_terminal, publish, reported, run, wait_stored
+from tests.manifests.support import may
 from tests.policy.support import BROKEN, install, policy, wait_held
 
 DB = {"owner": objects.owner("StatefulSet", "db"), "labels": {"app": "db"}}
@@ -160,6 +161,7 @@ def test_a_pinned_pod_says_why_its_claim_stays_with_a_leader_and_without(cluster
     resources = "--resource=pods,nodes,configmaps,leases,evictionpolicies"
     cluster.kubectl("create", "clusterrole", "viewer", "--verb=get,list,watch", resources)
     cluster.kubectl("create", "clusterrolebinding", "viewer", "--clusterrole=viewer", "--user=viewer")
+    wait_for(lambda: may(cluster, "viewer", "list", "pods"), "the role to be in force")
     viewer = cluster.kubeconfig_for("viewer", groups=())
     wait_stored(cluster, "dead")
     assert pinned(kubeconfig=viewer)["db-0"] == ("Vetoed", "volumes")
@@ -205,6 +207,8 @@ def test_a_plan_counts_the_members_that_share_the_node_and_then_comes_true(clust
     message = wait_held(cluster, "db-1", "Quorum")
     wait_for(lambda: BROKEN in str(cluster.api.items("configmaps", "kube-system")), "the new clock to be stored")
     assert manager.terminate() == 0
+    # The stored clock errs late, so the pod falls due for the command a moment after it did for the leader.
+    wait_for(lambda: by_name(document(cluster, "status")["pods"])["db-1"]["state"] != "counting", "db-1 to be due")
     held = by_name(document(cluster, "status")["pods"])["db-1"]
     assert (held["state"], held["reason"], held["message"]) == ("held", "Quorum", message)
     cluster.add_pod("db-3", "c", **DB)

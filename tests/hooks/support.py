@@ -1,6 +1,7 @@
 """Reviews, scripted loopback servers and child processes for the tests of `hooks`."""
 
 import asyncio
+import atexit
 import contextlib
 import re
 import socket
@@ -93,8 +94,13 @@ async def eventually(condition, seconds=60):
 
 
 def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+    """They stay bound: Linux then gives them to no one else, but a server with SO_REUSEADDR can listen on them."""
+    sockets = [socket.socket() for _ in range(count)]
+    for each in sockets:
+        each.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        each.bind(("127.0.0.1", 0))
+        atexit.register(each.close)
+    return [each.getsockname()[1] for each in sockets]
 
 
 @contextlib.contextmanager

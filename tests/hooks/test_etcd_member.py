@@ -1,5 +1,7 @@
 import contextlib
+import os
 import signal
+from functools import partial
 
 import pytest
 
@@ -56,6 +58,10 @@ async def test_a_member_may_go_only_while_the_real_etcd_would_keep_its_quorum(me
 
         await eventually(settled)
 
+    async def with_quorum(review):
+        answer = await hook.review(review)
+        return None if "no quorum" in answer.reason else answer  # A stall can start an election.
+
     async with contextlib.aclosing(PluginHook("hooks.examples.etcd_member:review", timeout=60)) as hook:
         for name in NAMES:
             await comes_to(name, "approve", "would keep 2")
@@ -69,7 +75,8 @@ async def test_a_member_may_go_only_while_the_real_etcd_would_keep_its_quorum(me
             ("etcd-3", "etcd-0", "approve", "has removed etcd-3"),
         ]:
             group = {"members": (Member(name=peer, ready=True),)}
-            answer = await hook.review(changed(SAMPLES["replace volumes"], pod={"name": name}, group=group))
+            review = changed(SAMPLES["replace volumes"], pod={"name": name}, group=group)
+            answer = await eventually(partial(with_quorum, review))
             assert (answer.decision, words in answer.reason) == (decision, True)
 
         members["etcd-2"].kill()
@@ -80,6 +87,7 @@ async def test_a_member_may_go_only_while_the_real_etcd_would_keep_its_quorum(me
 
         # A dead node does not refuse connections: it says nothing.
         members["etcd-1"].send_signal(signal.SIGSTOP)
+        os.waitpid(members["etcd-1"].pid, os.WUNTRACED)
         await comes_to("etcd-2", "veto", "no quorum")
         assert (await hook.review(OUT_OF_SERVICE)).decision == "approve"
 

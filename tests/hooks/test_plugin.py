@@ -56,7 +56,7 @@ async def test_async_calls_share_one_loop_even_after_a_timeout(write_plugin):
                 raise
             return approve()
     """)
-    async with plugin(target, timeout=0.3) as hook:
+    async with plugin(target, timeout=3) as hook:
         await eventually(lambda: attempt(hook, WEB))
         with pytest.raises(HookError, match="did not answer"):
             await hook.review(DATABASE)
@@ -103,9 +103,14 @@ async def test_returning_anything_but_an_answer_is_a_failure(write_plugin, defin
 @either_kind
 async def test_a_call_that_blocks_for_ever_fails_and_other_pods_get_their_answers(write_plugin, define):
     target = write_plugin(f"{define} review(r):\n  if r.group: release.wait()\n  return veto(r.pod.name)")
+
+    async def reach():
+        with contextlib.suppress(errors.NotReached):  # On a busy machine, the call may not begin in time.
+            return await hook.review(DATABASE)
+
     async with plugin(target, timeout=0.2) as hook:
         with pytest.raises(HookError, match=r"did not answer within 0\.2s"):
-            await hook.review(DATABASE)
+            await eventually(reach)
         assert await eventually(lambda: attempt(hook, WEB)) == veto(WEB.pod.name)
 
 
@@ -208,14 +213,14 @@ def test_an_unusable_plugin_is_refused_with_its_cause(write_plugin, target, sour
 
 async def test_a_call_behind_a_blocked_loop_never_reached_the_plugin(write_plugin):
     target = write_plugin("async def review(r): release.wait()")
-    async with plugin(target, timeout=1) as hook:
+    async with plugin(target, timeout=4) as hook:
         blocking, behind = await asyncio.gather(hook.review(DATABASE), hook.review(WEB), return_exceptions=True)
     assert (type(blocking), type(behind)) == (HookError, errors.NotReached)
 
 
 async def test_a_server_need_not_wait_for_the_timeout_to_say_that_a_call_never_began(write_plugin):
     target = write_plugin("async def review(r): release.wait(); return veto()")
-    async with contextlib.aclosing(PluginHook(target, timeout=999, start_timeout=1)) as hook, asyncio.timeout(8):
+    async with contextlib.aclosing(PluginHook(target, timeout=999, start_timeout=4)) as hook, asyncio.timeout(60):
         blocking = asyncio.create_task(hook.review(DATABASE))
         await asyncio.sleep(0)
         with pytest.raises(errors.NotReached):

@@ -120,7 +120,8 @@ def test_a_pipe_that_is_never_read_does_not_hang_the_exit(pipe):
 
 def test_on_virtual_time_an_unread_log_delays_no_eviction_and_costs_no_lease(sim, pipe, monkeypatch):
     monkeypatch.setattr(logqueue, "LIMIT_BYTES", 1000)
-    stream = io.TextIOWrapper(LogQueue(pipe[1].fileno(), report), "utf-8", line_buffering=True)
+    queue = LogQueue(pipe[1].fileno(), report)
+    stream = io.TextIOWrapper(queue, "utf-8", line_buffering=True)
     logger, before = logging.getLogger("taintmanager"), dropped_lines()
     monkeypatch.setattr(logger, "handlers", [*logger.handlers, logging.StreamHandler(stream)])
     sim.add_node("a")
@@ -135,6 +136,9 @@ def test_on_virtual_time_an_unread_log_delays_no_eviction_and_costs_no_lease(sim
     assert sim.evicted_at == dict.fromkeys(names, pytest.approx(tainted_at, abs=1))
     assert replica.is_leading
     assert dropped_lines() > before
+    # The queue's thread must finish now, or it would write to whatever gets the pipe's descriptor in the next test.
+    pipe[0].close()
+    queue.wait_written(60)
 
 
 def test_both_controllers_lead_and_a_dead_nodes_pod_is_evicted_while_nobody_reads(cluster, pipe):

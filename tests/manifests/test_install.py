@@ -129,7 +129,7 @@ def test_both_command_lines_do_the_whole_job_under_their_own_accounts_with_no_fo
     wait_status(cluster, "db", Ready="True", HookHealthy="True", heldPods=1, evictedPods=1)
     wait_for(lambda: cluster.pod("tight")["spec"]["tolerations"][-1]["key"] == BROKEN, "its toleration to be admitted")
     assert hook.calls[0].headers["Authorization"] == "Bearer s3cret"
-    assert objects.status_of(cluster.pod("local"), "Ready") == "False"
+    wait_for(lambda: objects.status_of(cluster.pod("local"), "Ready") == "False", "the pod to be marked not ready")
     wait_for(lambda: {"NodeNotReady", "TaintManagerEviction"} <= {each["reason"] for each in cluster.events("web")})
 
     def stored():

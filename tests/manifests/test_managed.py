@@ -11,7 +11,7 @@ from kubesandbox.cluster import BUILTIN_EVICTOR, BUILTIN_TAINTER
 from kubesandbox.hookserver import approve, veto
 from kubesandbox.objects import UNREACHABLE, toleration
 from kubesandbox.waiting import wait_for
-from tests.manifests.support import ROOT, account, apply, run_deployment
+from tests.manifests.support import ROOT, account, apply, may, run_deployment
 from tests.policy.support import BROKEN, policy, wait_held, wait_survivors
 
 MANAGED = {"taintmanager.dev/managed": "true"}
@@ -120,6 +120,7 @@ def test_the_admission_guard_holds_where_all_controllers_are_one_user_and_stops_
 
     # The writes of the node controller and of pod garbage collection, which would take a minute to wait for.
     cluster.kubectl("create", "clusterrolebinding", "all", "--clusterrole=cluster-admin", f"--user={OWN_ACCOUNT}")
+    wait_for(lambda: may(cluster, OWN_ACCOUNT, "delete", "secrets"), "the role to be in force")
     if not cluster.api.find("serviceaccounts", "node-controller", "kube-system"):
         cluster.kubectl("create", "serviceaccount", "node-controller", "--namespace=kube-system")
     own, shared = (Api(cluster.url, cluster.token_for(user), cluster.trust) for user in (OWN_ACCOUNT, SHARED_USER))

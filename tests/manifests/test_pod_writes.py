@@ -8,7 +8,7 @@ from kubesandbox import objects
 from kubesandbox.api import ApiError
 from kubesandbox.waiting import wait_for
 from taintmanager.rules.conditions import DRAIN_VETOED, RESERVED
-from tests.manifests.support import NAMESPACE, account, api_as, apply, overlay
+from tests.manifests.support import NAMESPACE, account, api_as, apply, may, overlay
 
 AGREED = objects.toleration("example.com/maintenance", 0, value="true")
 NO_VALUE = {key: value for key, value in AGREED.items() if key != "value"} | {"key": "example.com/other"}
@@ -119,5 +119,6 @@ def test_the_policy_follows_the_account_and_spares_others_with_a_like_name(clust
     cluster.kubectl("create", "serviceaccount", "taint-manager-deployer")
     deployer = account("taint-manager-deployer", "default")
     cluster.kubectl("create", "clusterrolebinding", "deployer", "--clusterrole=cluster-admin", f"--user={deployer}")
+    wait_for(lambda: may(cluster, deployer, "patch", "pods"), "the role to be in force")
     with (other := api_as(cluster, deployer)).http:
         assert not is_refused(other, [RELABEL])

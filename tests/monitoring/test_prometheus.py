@@ -3,6 +3,7 @@
 import json
 import math
 import re
+from functools import partial
 
 import httpx
 import yaml
@@ -130,22 +131,24 @@ def test_the_dashboard_the_alerts_and_the_manual_match_what_the_processes_export
     assert cluster.surviving_pods("default") == {"db", "patient", "guarded"}
     wait_for(lambda: shown("Drain answers a second").keys() == {"PolicyHold"}, "the refusal to be shown", interval=0.3)
     wait_for(lambda: shown("Notices a second")["default: delivered"] > 0, "a notice to be shown", interval=0.3)
-    assert shown("Taints added since start") == {"health: /east": 1, "example.com/deadlock": 1}
+    # After a scrape that timed out, a target has no current samples until the next one.
+    taints = {"health: /east": 1, "example.com/deadlock": 1}
+    wait_for(lambda: shown("Taints added since start") == taints, "both taints to be shown", interval=0.3)
     wait_for(lambda: shown("Stalled failovers") == {"Terminating": 1, "Pinned": 0}, "web to stall", interval=0.3)
-    assert shown("Nodes waiting for a fence") == {"PowerOn": 1}
-    assert round(shown("Ready nodes by zone")["/east"]) == 67
+    wait_for(lambda: shown("Nodes waiting for a fence") == {"PowerOn": 1}, "a to wait for a fence", interval=0.3)
+    wait_for(lambda: round(shown("Ready nodes by zone").get("/east", 0)) == 67, "67% to be ready", interval=0.3)
     for panel in PANELS:
         for target in panel.get("targets", ()):
-            assert query(target["expr"]), f"no data for {target['expr']}"
-        assert panel["type"] == "row" or shown(panel["title"])
+            wait_for(partial(query, target["expr"]), f"data for {target['expr']}")
+        if panel["type"] != "row":
+            wait_for(partial(shown, panel["title"]), f"data in {panel['title']}")
 
     # The made-up series of test_alerts.py cannot show that a rule names a metric or a label that does not exist.
     # tests/manifests/test_drains.py checks the API server's metric.
     for rule in (rule for job in JOBS for rule in alerts(job)):
         for selector in re.findall(r"\w+{[^}]*}", rule["expr"]):
-            assert selector.startswith("apiserver_") or query(selector), (
-                f"{rule['alert']} selects nothing with {selector}"
-            )
+            if not selector.startswith("apiserver_"):
+                wait_for(partial(query, selector), f"{rule['alert']} to select something with {selector}")
 
     def raised():
         return {alert["labels"]["alertname"] for alert in ask("alerts")["alerts"]}

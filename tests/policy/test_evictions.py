@@ -130,14 +130,14 @@ def test_evict_after_replaces_all_but_a_permanent_toleration_and_max_hold_ends_a
     install(
         cluster,
         policy("quick", app="web", evictAfter="2s"),
-        policy("vetoed", app="vetoed", maxHold="4s", hook={"url": hook.url}),
+        policy("vetoed", app="vetoed", maxHold="12s", hook={"url": hook.url}),
         policy("held", app="held", maxHold="4s", action="Hold"),
     )
     tainted_at = time.time()
     cluster.taint("a", BROKEN)
 
     wait_survivors(cluster, "permanent")
-    for name, seconds in {"timed": 2, "short": 2, "missing": 2, "vetoed": 4, "held": 4}.items():
+    for name, seconds in {"timed": 2, "short": 2, "missing": 2, "vetoed": 12, "held": 4}.items():
         assert deleted_at(cluster, name) >= tainted_at + seconds, name
     assert {review["pod"]["name"] for review in hook.reviews()} == {"vetoed"}
     wait_status(cluster, "quick", observedGeneration=1, Ready="True", heldPods=0, evictedPods=3)

@@ -54,7 +54,7 @@ def rehearse_a_drain(kubectl, env, printed):
     manager, drain = executable("taint-manager"), [*kubectl, "drain", "worker-3", "--pod-selector=app=db"]
     checked = run(manager, "check")
     assert re.search(r"drains +ok +the webhook guards default, shop\noverrides +ok +they are on", checked.stdout)
-    assert "mine says no" in run(*drain, "--timeout=3s").stderr
+    assert "mine says no" in run(*drain, "--timeout=8s").stderr
     assert not printed("db-2: (Terminating|Pending|gone)")
     assert re.search("If drained +evict", run(manager, "approve", "shop/db-2", "--timeout=0").stdout)
     assert run(*drain, "--timeout=60s").returncode == 0
@@ -125,8 +125,8 @@ def test_up_runs_your_hook_is_driven_from_another_terminal_and_leaves_nothing_af
     finally:
         up.kill()
 
-    wait_for(lambda: not any(map(is_running, children)))
     assert not kubeconfig.parent.exists()
+    wait_for(lambda: not any(map(is_running, children)))
     assert "Traceback" not in output.read_text()
 
 

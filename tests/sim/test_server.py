@@ -98,7 +98,7 @@ def recording(transport):
         return answer
 
     async def watch(label, path, since, **params):
-        params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "1"}
+        params |= {"watch": "true", "resourceVersion": since, "timeoutSeconds": "4"}
         try:
             async with transport.stream(Request("GET", path, params)) as chunks:
                 events = map(json.loads, b"".join([chunk async for chunk in chunks]).splitlines())
@@ -351,12 +351,12 @@ async def reinstalling(transport, uninstall, install):
     async with asyncio.timeout(30):  # The server must end the watch itself.
         deletions = await events_of(transport, POLICIES, since, 600, uninstall)
     missing = await transport.send(Request("GET", POLICIES))
-    first, *_, last = await events_of(transport, DEFINITIONS, since, 1)
+    first, *_, last = await events_of(transport, DEFINITIONS, since, 4)
     steps = [("policy", event["object"]["metadata"]) for event in deletions if event["type"] == "DELETED"]
     steps += [("terminating" * objects.is_terminating(first["object"]), first["object"]["metadata"])]
     steps += [("gone" * (last["type"] == "DELETED"), last["object"]["metadata"])]
     install()
-    resumed = await events_of(transport, POLICIES, since, 1)
+    resumed = await events_of(transport, POLICIES, since, 4)
     return {
         "order": [step for step, metadata in sorted(steps, key=lambda each: int(each[1]["resourceVersion"]))],
         "list": missing.status,

@@ -148,7 +148,7 @@ def test_the_real_history_exposes_a_taint_that_was_replaced_while_we_were_down(c
         cluster.add_node(name)
         cluster.add_pod(name, name)
         cluster.taint(name, "x")
-    hook = cluster.hook(veto())
+    hook = cluster.hook(veto(retry_after=3600))  # So each manager asks once about each pod.
     first = cluster.start("taint-manager", ALONE, f"--hook-url={hook.url}")
 
     def stored():

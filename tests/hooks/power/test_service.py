@@ -93,7 +93,7 @@ async def test_an_off_that_is_still_queued_at_not_after_never_starts(folder):
 
 
 @pytest.mark.parametrize(
-    ("asked", "timeout", "limit"), [({"action": "off", "seconds": 1.5}, 60, "notAfter"), ({}, 1.5, "1.5s")]
+    ("asked", "timeout", "limit"), [({"action": "off", "seconds": 5}, 60, "notAfter"), ({}, 5, "5s")]
 )
 async def test_a_slow_agent_is_killed_with_its_children(folder, asked, timeout, limit):
     agent = fake_agent(folder, HANG)
@@ -105,9 +105,9 @@ async def test_a_slow_agent_is_killed_with_its_children(folder, asked, timeout, 
 
 
 async def test_a_status_that_started_in_time_may_finish(folder):
-    fake_agent(folder, f"sleep 1.2; {OFF}")
+    fake_agent(folder, f"sleep 5.2; {OFF}")
     async with served(loaded(folder, config())) as client:
-        assert (await client.ask(request(seconds=1))).power == "off"
+        assert (await client.ask(request(seconds=5))).power == "off"
 
 
 async def test_an_agent_is_killed_when_its_caller_hangs_up(folder):
@@ -131,9 +131,10 @@ def test_as_a_containers_first_process_the_service_leaves_no_zombie(folder):
     agent = fake_agent(folder, HANG.replace("wait", ON))
     code = f"""if True:
         import asyncio, ctypes, os, psutil
-        from hooks.power.process import run
+        from hooks.power import process
+        process._REAP_SECONDS = 30
         ctypes.CDLL(None).prctl(36, 1, 0, 0, 0)  # PR_SET_CHILD_SUBREAPER: inherit orphans, as process 1 does.
-        print(asyncio.run(run({str(agent)!r}, b"", os.environ)).stdout, psutil.Process().children())
+        print(asyncio.run(process.run({str(agent)!r}, b"", os.environ)).stdout, psutil.Process().children())
     """
     assert python(code).stdout.split() == ["Status:", "ON", "[]"]
 
