@@ -1,6 +1,7 @@
 """The cluster of a chaos run: its nodes, the controllers' replicas, their hook, and the evidence that they leave."""
 
 import json
+import re
 import shutil
 import tempfile
 import threading
@@ -88,15 +89,24 @@ class Environment:
             replica.hook.close()
 
     def leader(self, executable: str) -> str | None:
-        """The user that last wrote the Lease."""
-        writes = self.cluster.audit(name=executable, resource="leases", verb="update", code=200)
-        return writes[-1].user if writes else None
+        """The user that holds the Lease. It is read from the audit log, since the API server may be down."""
+        writes = self.cluster.audit(name=executable, resource="leases")
+        leases = [each.response for each in writes if each.is_write and each.succeeded and each.response]
+        return self._users().get(leases[-1]["spec"].get("holderIdentity")) if leases else None
+
+    def _users(self) -> dict[str, str]:
+        """Each replica's user, by identity. The Lease cannot tell: in a handover, others than its holder write it."""
+        return {
+            identity: each.name
+            for each in self.cluster.processes
+            for identity in re.findall(r"caches are loaded identity=(\S+)", each.logs())
+        }
 
     def record(self) -> Record:
         until, revision = time.time(), self.history.catch_up()
         time.sleep(0.2)  # An audit entry is written just after its change.
         changes = [change for change in self.history.changes if change.revision <= revision]
-        return evidence.record_of(changes, self.cluster.audit(), self.fault_log, until=until)
+        return evidence.record_of(changes, self.cluster.audit(), self._users(), self.fault_log, until)
 
     def keep_evidence(self) -> Path:
         """Copy the logs, but no credentials, to a folder that outlasts the cluster."""

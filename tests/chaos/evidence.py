@@ -3,7 +3,7 @@
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from urllib.parse import parse_qs, urlsplit
@@ -52,17 +52,17 @@ class FaultLog:
     """Pairs of a time and a revision: from then on, a watch from an older revision may get 410 Gone."""
 
 
-def record_of(changes: Sequence[Change], requests: Sequence[Request], fault_log: FaultLog, *, until: float) -> Record:
-    """`changes` are complete up to the time `until`. A later write may rest on a Lease that they do not show yet."""
+def record_of(
+    changes: Sequence[Change], requests: Sequence[Request], users: Mapping[str, str], fault_log: FaultLog, until: float
+) -> Record:
+    """`changes` are complete up to the time `until`. A later write may rest on a Lease that they do not show yet.
+
+    `users` has the user of each identity that a Lease can name.
+    """
     record = Record(fault_log.grace_seconds, fault_log.settle_seconds, _TRAVEL_SECONDS)
     record.faults, record.fresh_starts = fault_log.storms, fault_log.fresh_starts
     causes = _causes(changes, requests)
     audited = sorted(causes)
-    users = {
-        change.item["spec"].get("holderIdentity"): causes[change.revision].user
-        for change in changes
-        if change.resource == "leases" and change.revision in causes and change.item["spec"].get("holderIdentity")
-    }
     heartbeats: dict[str, list[Span]] = defaultdict(list)
     for change in changes:
         name, item = objects.name_of(change.item), {} if change.is_gone else change.item

@@ -4,6 +4,7 @@ import shutil
 import time
 from collections import Counter
 
+from kubeloop.handover import SUCCESSOR
 from kubesandbox import objects
 from kubesandbox.api import Api
 from kubesandbox.waiting import wait_for
@@ -60,6 +61,22 @@ def test_a_leader_that_is_elected_while_the_logs_are_read_is_not_taken_for_a_rog
 
     assert after.writes
     assert [checks.safety_violations(each, time.time()) for each in (during, after)] == [[], []]
+
+
+def test_a_standby_that_volunteers_on_the_lease_is_not_taken_for_its_holder():
+    with environment() as env:
+        cluster = env.cluster
+        leader = env.start(TAINTER)
+        wait_for(lambda: cluster.audit(user=leader.user, resource="events"), "the leader's first event")
+        leader.process.kill()  # So the standby's write stays the last one.
+        standby = Api(cluster.url, cluster.token_for("node-lifecycle-2"), cluster.trust)
+        with standby.http:
+            standby.patch("leases", TAINTER, {"metadata": {"annotations": {SUCCESSOR: "me"}}}, "kube-system")
+        record = env.record()
+
+        assert env.leader(TAINTER) == leader.user
+    assert record.writes
+    assert checks.safety_violations(record, time.time()) == []
 
 
 def test_a_run_in_which_little_happened_does_not_pass():
