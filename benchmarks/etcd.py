@@ -11,7 +11,6 @@ import msgspec
 
 PODS = "/registry/pods/default/"
 NODES = "/registry/minions/"
-EVENTS = "/registry/events/"
 LEASES = "/registry/leases/kube-node-lease/"
 _OPERATIONS = 100
 """etcd allows 128 to a transaction."""
@@ -20,13 +19,13 @@ _OPERATIONS = 100
 class Etcd:
     def __init__(self, folder: Path) -> None:
         transport = httpx.HTTPTransport(uds=str(folder / "etcd.sock:0"))
-        self._http = httpx.Client(transport=transport, base_url="http://localhost/v3", timeout=120, trust_env=False)
+        self._http = httpx.Client(transport=transport, base_url="http://localhost/v3/kv", timeout=120, trust_env=False)
 
     def close(self) -> None:
         self._http.close()
 
     def get(self, key: str) -> bytes:
-        return base64.b64decode(self._call("kv/range", {"key": key.encode()})["kvs"][0]["value"])
+        return base64.b64decode(self._call("range", {"key": key.encode()})["kvs"][0]["value"])
 
     def put(self, items: Iterable[tuple[str, bytes]]) -> int:
         """Returns the revision of the last write."""
@@ -35,22 +34,14 @@ class Etcd:
     def delete(self, keys: Iterable[str]) -> int:
         return self._apply({"requestDeleteRange": {"key": key.encode()}} for key in keys)
 
-    def delete_folder(self, folder: str) -> None:
-        after = folder.removesuffix("/") + "0"  # "0" is the character that follows "/".
-        self._call("kv/deleterange", {"key": folder.encode(), "range_end": after.encode()})
-
-    def defragment(self) -> None:
-        """Rewrite the file without its free space. Every other request waits meanwhile."""
-        self._call("maintenance/defragment", {})
-
     def compact(self, revision: int) -> None:
         """Drop the history before that revision, and wait until its space is free."""
-        self._call("kv/compaction", {"revision": revision, "physical": True})
+        self._call("compaction", {"revision": revision, "physical": True})
 
     def _apply(self, operations: Iterable[object]) -> int:
         revision, rest = 0, iter(operations)
         while batch := list(itertools.islice(rest, _OPERATIONS)):
-            revision = int(self._call("kv/txn", {"success": batch})["header"]["revision"])
+            revision = int(self._call("txn", {"success": batch})["header"]["revision"])
         return revision
 
     def _call(self, method: str, body: object) -> Any:

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import meters
 from benchmarks.environment import Environment, node_name, placements_on
-from benchmarks.etcd import EVENTS, LEASES, NODES, Etcd
+from benchmarks.etcd import LEASES, NODES, Etcd
 
 HEARTBEAT_SECONDS = 10
 _BATCH_SECONDS = 0.1
@@ -26,14 +26,12 @@ class Zone:
         self._healthy = {NODES + name: env.etcd.get(NODES + name) for name in sorted(self.nodes)}
 
     def restore(self, written: Collection[str]) -> None:
-        """Put back the nodes and each pod named in `written`. Leave etcd as every other part found it.
-
-        Events, history and free space would otherwise pile up, and each part would start from a larger store.
-        """
-        self._env.etcd.delete_folder(EVENTS)
-        self._env.replace([placement for placement in self._placements if placement.name in written])
-        self._env.etcd.compact(self._env.etcd.put(self._healthy.items()))
-        self._env.etcd.defragment()
+        """Put back the nodes and each pod named in `written`. Meanwhile drop etcd's history, to stay in its quota."""
+        revision = self._env.etcd.put(self._healthy.items())
+        with ThreadPoolExecutor(1) as thread:
+            compaction = thread.submit(self._env.etcd.compact, revision)
+            self._env.replace([placement for placement in self._placements if placement.name in written])
+            compaction.result()
         meters.wait_quiet(self._env.cluster.apiserver, timeout=5)
 
 
